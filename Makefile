@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV := .venv
+PEERS := .venv-peers
+INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/*)
+
+.PHONY: example test check fuzz bench test-tensorflow clean
+
+example: $(VENV)/.package
+	$(VENV)/bin/python examples/train_and_resume.py $(ARGS)
+
+test: $(VENV)/.tools
+	$(VENV)/bin/pytest -n 2 $(ARGS)
+
+# mypy does not follow pyproject.toml's folder mapping, so it reads links laid out as installed.
+check: $(VENV)/.tools
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed/feedline
+	ln -s $(CURDIR)/dataset/* $(CURDIR)/formats $(CURDIR)/iterators build/typed/feedline/
+	cd build/typed && $(CURDIR)/$(VENV)/bin/mypy --config-file $(CURDIR)/pyproject.toml \
+		--cache-dir $(CURDIR)/.mypy_cache --strict -p feedline
+
+fuzz: $(VENV)/.tools
+	$(VENV)/bin/python tests/fuzz/run.py $(ARGS)
+
+bench: $(PEERS)/.package
+	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
+
+test-tensorflow: $(PEERS)/.package
+	$(PEERS)/bin/pytest tests/tensorflow $(ARGS)
+
+clean:
+	rm -rf $(VENV) $(PEERS) build dist *.egg-info formats/*.so
+
+$(VENV)/.package: $(INSTALL_INPUTS)
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.package
+	$(VENV)/bin/pip install --quiet --editable ".[test,check]"
+	touch $@
+
+$(PEERS)/.package: $(INSTALL_INPUTS) benchmarks/requirements.txt
+	test -d $(PEERS) || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement benchmarks/requirements.txt --editable ".[test]"
+	touch $@

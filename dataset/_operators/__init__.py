@@ -1,0 +1,1 @@
+"""Plan nodes that transform a pipeline, one a file."""

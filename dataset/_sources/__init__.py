@@ -1,0 +1,1 @@
+"""Plan nodes that start a pipeline, one a file."""

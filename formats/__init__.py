@@ -1,0 +1,1 @@
+"""Internal: bytes to columns and back. Imports nothing else of Feedline's."""

@@ -1,0 +1,33 @@
+"""The errors that Feedline raises."""
+
+
+class Error(Exception):
+    """The base of Feedline's errors."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """An argument is wrong, or the data does not fit what was asked of it."""
+
+
+class OutOfRangeError(Error):
+    """`get_next` was called at the end of the data."""
+
+
+class FailedPreconditionError(Error):
+    """Something else must happen first, such as initializing the iterator."""
+
+
+class DataLossError(Error):
+    """A file is truncated or damaged."""
+
+
+class CheckpointError(Error):
+    """A checkpoint is damaged, or belongs to another pipeline or other data."""
+
+
+class WorkerError(Error):
+    """A worker process died, or could not hand back its result."""
+
+
+class MissingFileError(InvalidArgumentError, FileNotFoundError):
+    """A path or pattern names no file."""

@@ -1,0 +1,29 @@
+"""Which file and record a row came from, packed in one int64 so that it can travel through a shuffle."""
+
+from __future__ import annotations
+
+import threading
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NUMBER_BITS = 38
+_files: list[tuple[str, str]] = []
+_file_ids: dict[tuple[str, str], int] = {}
+_lock = threading.Lock()
+
+
+def pack_origins(path: str, unit: str, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Origins for the records of `path` with these numbers. `unit` is "record" or "line"."""
+    with _lock:
+        file_id = _file_ids.setdefault((path, unit), len(_files))
+        if file_id == len(_files):
+            _files.append((path, unit))
+    return numbers + (file_id << _NUMBER_BITS)
+
+
+def origin_text(origin: int) -> str:
+    """For example "train.tfrecord, record 12"."""
+    file_id, number = divmod(origin, 1 << _NUMBER_BITS)
+    path, unit = _files[file_id]
+    return f"{path}, {unit} {number}"

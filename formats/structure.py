@@ -1,0 +1,112 @@
+"""Elements are trees: tuples, namedtuples and dicts are the branches, and anything else is a leaf."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Path = tuple[Any, ...]
+
+# Most values are one of these, and a set lookup is far quicker than `isinstance(value, Mapping)`.
+_COMMON_LEAVES = frozenset({np.ndarray, list, str, bytes, int, float, bool, np.int64, np.float32, type(None)})
+
+
+class Branch(NamedTuple):
+    """One level of a tree, without its values."""
+
+    kind: Any
+    keys: tuple[Any, ...]
+
+    def build(self, values: Iterable[Any]) -> Any:
+        if self.kind is tuple:
+            return tuple(values)
+        if issubclass(self.kind, dict):
+            return self.kind(zip(self.keys, values, strict=True))
+        return self.kind(*values)
+
+    def build_rows(self, columns: Sequence[Iterable[Any]]) -> list[Any]:
+        """One tree for each row of `columns`."""
+        rows = zip(*columns, strict=True)
+        if self.kind is tuple:
+            return list(rows)
+        if self.kind is dict:
+            keys = self.keys
+            return [dict(zip(keys, row)) for row in rows]  # noqa: B905 - a keyword doubles the cost of zip
+        return [self.build(row) for row in rows]
+
+    def children(self, tree: Any) -> Sequence[Any]:
+        """The values of `tree`, in the order of this branch's keys."""
+        return tree if isinstance(tree, tuple) else [tree[key] for key in self.keys]
+
+    def matches(self, other: Branch | None) -> bool:
+        """Whether both have the same keys. The order of a dict's keys does not matter."""
+        if other is None or issubclass(self.kind, dict) != issubclass(other.kind, dict):
+            return False
+        return set(self.keys) == set(other.keys) if issubclass(self.kind, dict) else self.keys == other.keys
+
+
+def branch_of(value: Any) -> Branch | None:
+    """The top level of `value`, or None if it is a leaf."""
+    kind = type(value)
+    if kind in _COMMON_LEAVES:
+        return None
+    if isinstance(value, tuple):
+        fields = getattr(kind, "_fields", None)
+        return Branch(tuple, tuple(range(len(value)))) if fields is None else Branch(kind, tuple(fields))
+    if isinstance(value, Mapping):
+        return Branch(OrderedDict if kind is OrderedDict else dict, tuple(value))
+    return None
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    branch = branch_of(tree)
+    if branch is None:
+        return function(tree)
+    return branch.build([map_leaves(function, child) for child in branch.children(tree)])
+
+
+def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each leaf with the keys that lead to it."""
+    branch = branch_of(tree)
+    if branch is None:
+        yield path, tree
+        return
+    for key, child in zip(branch.keys, branch.children(tree), strict=True):
+        yield from leaves(child, (*path, key))
+
+
+def with_leaves(tree: Any, values: Iterable[Any]) -> Any:
+    """A tree like `tree` that holds `values`."""
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), tree)
+
+
+def copy_arrays(tree: Any) -> Any:
+    """A tree whose arrays and lists can be changed without touching those of `tree`."""
+    return map_leaves(_copy_leaf, tree)
+
+
+def _copy_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return leaf.copy()
+    if type(leaf) is list:
+        flat = {int, float, str, bytes}.issuperset(map(type, leaf))
+        return leaf.copy() if flat else [copy_arrays(item) for item in leaf]
+    return leaf
+
+
+def path_text(path: Path) -> str:
+    return "element" + "".join(f"[{key!r}]" for key in path)
+
+
+def outline(value: Any) -> str:
+    """The top level of `value` in words, for error messages."""
+    branch = branch_of(value)
+    if branch is None:
+        return f"a single {type(value).__name__}"
+    if branch.kind is tuple:
+        return f"a tuple of {len(branch.keys)}"
+    return f"a {branch.kind.__name__} with keys {list(branch.keys)}"

@@ -1,0 +1,1 @@
+"""Internal: running a plan. The public names are those that `feedline` exports."""
