@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.formats import kernels
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
 
@@ -93,16 +95,25 @@ class Ragged:
             offsets = self.offsets[start : max(start, stop) + 1]
             return Ragged._of(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
         if isinstance(index, slice | list) or np.ndim(index):
-            starts = self.offsets[:-1][index]
-            lengths = self.offsets[1:][index] - starts
-            taken = Ragged._from_lengths(None, lengths)
-            taken.values = self.values[np.repeat(starts - taken.offsets[:-1], lengths) + np.arange(taken.offsets[-1])]
-            return taken
+            return self._gather(index)
         row = operator.index(index)
         if not -len(self) <= row < len(self):
             raise IndexError(f"row {row} is outside a Ragged of {len(self)} rows")
         row %= len(self)
         return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def _gather(self, index: Any) -> Ragged:
+        values, starts = self.values, np.ascontiguousarray(self.offsets[:-1][index])
+        if starts.ndim != 1:
+            raise IndexError(f"a Ragged is indexed by one row number or a 1-D array of them, not shape {starts.shape}")
+        lengths = self.offsets[1:][index] - starts
+        taken = Ragged._from_lengths(None, lengths)
+        if item_bytes := _plain_item_bytes(values):
+            taken.values = np.empty((taken.offsets[-1], *values.shape[1:]), values.dtype)
+            kernels.gather_rows(values, item_bytes, starts, taken.offsets, taken.values)
+        else:
+            taken.values = values[np.repeat(starts - taken.offsets[:-1], lengths) + np.arange(taken.offsets[-1])]
+        return taken
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Ragged) and self.to_list() == other.to_list()
@@ -134,5 +145,15 @@ class Ragged:
             )
         dense = np.empty((len(self), length, *values.shape[1:]), values.dtype)
         dense.fill(pad_value)
-        dense[np.arange(length) < lengths[:, None]] = values
+        if item_bytes := _plain_item_bytes(values):
+            kernels.pad_rows(values, item_bytes, np.ascontiguousarray(self.offsets, np.int64), dense)
+        else:
+            dense[np.arange(length) < lengths[:, None]] = values
         return dense
+
+
+def _plain_item_bytes(values: Any) -> int:
+    """The size of `values[0]` if the kernels can move it as bytes, else 0."""
+    if type(values) is not np.ndarray or values.dtype.kind not in "biufc" or not values.flags.c_contiguous:
+        return 0
+    return int(values.itemsize * math.prod(values.shape[1:]))

@@ -1,0 +1,58 @@
+"""The kernels' contract. Arrays are C-contiguous; an index or size that does not fit raises ValueError."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.formats.kernel_codes import Buffer, ColumnSpec, Matrix, RawColumn
+
+def crc32c(data: Buffer, /) -> int:
+    """The Castagnoli CRC, unmasked."""
+
+def crc32c_portable(data: Buffer, /) -> int:
+    """`crc32c` as a processor without the instruction computes it, so that tests reach that code everywhere."""
+
+def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], bytearray, int]:
+    """The good records at the front of `data`, the int64 offset where each one's frame ends, and a `Stop`."""
+
+def frame_tfrecord(payload: Buffer, /) -> bytes:
+    """`payload` with its length and both checksums."""
+
+def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> tuple[list[Any], bytearray, list[int]]:
+    """The lines that end in LF or CRLF, the int64 offset after each, and the rows of those that were rejected.
+
+    With `final`, the last line needs no end. With `decode`, lines are `str`. A line that is longer than `max_bytes`,
+    or cannot be decoded as UTF-8, is rejected and stays `bytes`.
+    """
+
+def parse_examples(
+    records: list[Any], specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
+) -> tuple[int, list[RawColumn]]:
+    """Parses up to the first bad record, and returns how many came before it.
+
+    Features of one number go to the rows of `ints` (int64) and `floats` (float32), in the order of `specs`; both have
+    a column for each record, and at least one. The other features are returned, in the order of `specs`.
+    """
+
+def encode_varints(values: NDArray[np.int64], /) -> bytes:
+    """`values` as a packed protobuf run."""
+
+def gather_rows(
+    values: NDArray[Any], item_bytes: int, starts: NDArray[np.int64], offsets: NDArray[np.int64], out: NDArray[Any], /
+) -> None:
+    """Fills each `out[offsets[i]:offsets[i + 1]]` from `values[starts[i]:]`, counting in items of `item_bytes`."""
+
+def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], out: NDArray[Any], /) -> None:
+    """Copies each `values[offsets[i]:offsets[i + 1]]` to the front of row i of `out`, and leaves the rest alone."""
+
+def permute(key: int, values: NDArray[np.int64], /) -> None:
+    """Shuffles `values` in place: Fisher-Yates from the end, swapping i with `draw(key, i) % (i + 1)`."""
+
+def exchange(
+    key: int, step: int, sweep: NDArray[np.int64], slots: NDArray[np.int64], cells: NDArray[np.int64], /
+) -> None:
+    """Runs a shuffle buffer from `step`: each cell fills the vacant slot, and is replaced by the slot drawn next.
+
+    Every fourth draw is the next slot of `sweep`. The last slot is the vacant one at step 0.
+    """

@@ -1,0 +1,209 @@
+"""Parsing tf.train.Example records, many at a time, into columns."""
+
+from __future__ import annotations
+
+import functools
+import math
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.formats import kernels
+from feedline.formats.blocks import Array, ArrayBlock, Block, RaggedBlock, StringBlock, StructBlock, object_array
+from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
+from feedline.formats.example_reading import MismatchError, column_values, read_example
+from feedline.formats.features import KINDS, FixedLenFeature, VarLenFeature
+from feedline.formats.kernel_codes import ANY_COUNT, ColumnSpec, Kind, RawColumn
+from feedline.formats.protobuf import MalformedError, delimited
+from feedline.formats.ragged import Ragged
+from feedline.formats.structure import Branch
+
+Feature = FixedLenFeature | VarLenFeature
+Features = Mapping[str, Feature]
+
+
+def parse_single_example(record: bytes, features: Features) -> dict[str, Any]:
+    """The `features` of one serialized Example: scalars for shape `()`, and arrays otherwise."""
+    return _parser_for(features).parse_one(record)
+
+
+def parse_example(records: Iterable[bytes], features: Features) -> dict[str, Any]:
+    """The `features` of several serialized Examples, with a first axis added. Variable lengths come as `Ragged`."""
+    if isinstance(records, bytes | bytearray | memoryview | str) or not isinstance(records, Iterable):
+        raise InvalidArgumentError(
+            f"parse_example takes a list or array of records, not {type(records).__name__}; "
+            "use parse_single_example for one"
+        )
+    if isinstance(records, np.ndarray) and (records.ndim != 1 or records.dtype.kind == "S"):
+        raise InvalidArgumentError(
+            f"records must be a list or a 1-D object array, not {records.dtype} of shape {records.shape}"
+            + ("; S arrays drop trailing zeros" if records.dtype.kind == "S" else "")
+        )
+    return _parser_for(features).parse_many(records.tolist() if isinstance(records, np.ndarray) else list(records))
+
+
+class ExampleParser:
+    """A checked feature spec, ready for the kernel."""
+
+    def __init__(self, features: Features) -> None:
+        self.features = _check_features(features)
+        self._branch = Branch(dict, tuple(self.features))
+        self._specs = tuple(_column_spec(name, feature) for name, feature in self.features.items())
+        ints, floats = ([spec.name for spec in self._specs if spec[1:3] == (kind, 1)] for kind in _NUMBERS)
+        self._scalar_counts = len(ints), len(floats)
+        scalars = {name: index for index, name in enumerate(ints + floats)}
+        others = [name for name in self.features if name not in scalars]
+        self._others = [self.features[name] for name in others]
+        # The kernel gives the scalars first, by dtype. This is where each feature is found among its results.
+        places = scalars | {name: len(scalars) + index for index, name in enumerate(others)}
+        self._order = [places[name] for name in self.features]
+        shapes = ((index, getattr(self.features[name], "shape", ())) for name, index in scalars.items())
+        self._shaped_scalars = [(index, shape) for index, shape in shapes if shape]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExampleParser, (self.features,)
+
+    def settings(self) -> dict[str, Any]:
+        """What decides the output, as JSON values, for a checkpoint's fingerprint."""
+        return {name: _describe(feature) for name, feature in self.features.items()}
+
+    def decode(self, block: Block) -> tuple[Block, Exception | None]:
+        """The rows that parsed before the first bad one, and that row's error."""
+        block = block.resolve()
+        records = block.elements()
+        rows, columns = self._columns(records)
+        parsed = StructBlock(self._branch, [_block_of(column) for column in columns])
+        return parsed, (self._explain(records[rows], block.origin(rows)) if rows < len(records) else None)
+
+    def parse_many(self, records: list[Any]) -> dict[str, Any]:
+        rows, columns = self._columns(records)
+        if rows < len(records):
+            raise self._explain(records[rows], f"records[{rows}]")
+        return dict(zip(self.features, columns, strict=True))
+
+    def parse_one(self, record: Any) -> dict[str, Any]:
+        rows, ints, floats, others = self._run([record])
+        if not rows:
+            raise self._explain(record, None)
+        values = [*ints.flat, *floats.flat]
+        for index, shape in self._shaped_scalars:
+            values[index] = np.full(shape, values[index])
+        values += map(_single_value, self._others, others)
+        return dict(zip(self.features, map(values.__getitem__, self._order), strict=True))
+
+    def _run(self, records: list[Any]) -> tuple[int, Array, Array, list[RawColumn]]:
+        # Rows a power of two apart would compete for the same lines of the processor's cache.
+        width = len(records) + 16 if len(records) % 64 == 0 else len(records)
+        ints = np.empty((self._scalar_counts[0], width), np.int64)
+        floats = np.empty((self._scalar_counts[1], width), np.float32)
+        rows, others = kernels.parse_examples(records, self._specs, ints, floats)
+        if rows < len(records) and isinstance(records[rows], bytearray | memoryview):
+            return self._run([bytes(item) if isinstance(item, bytearray | memoryview) else item for item in records])
+        return rows, ints, floats, others
+
+    def _columns(self, records: list[Any]) -> tuple[int, list[Any]]:
+        rows, ints, floats, others = self._run(records)
+        columns: list[Any] = [*ints[:, :rows], *floats[:, :rows]]
+        for index, shape in self._shaped_scalars:
+            columns[index] = columns[index].reshape(rows, *shape)
+        for feature, (values, offsets) in zip(self._others, others, strict=True):
+            flat = _flat_array(feature, values)
+            if isinstance(feature, FixedLenFeature):
+                columns.append(flat.reshape(rows, *feature.shape))
+            else:
+                assert offsets is not None
+                columns.append(Ragged._of(flat, np.frombuffer(offsets, np.int64)))
+        return rows, [columns[index] for index in self._order]
+
+    def _explain(self, record: Any, origin: str | None) -> Error:
+        where = f"{origin}: " if origin else ""
+        if not isinstance(record, bytes | bytearray | memoryview):
+            return InvalidArgumentError(
+                f"{where}an Example is parsed from bytes, not from {type(record).__name__}{_advice(record)}"
+            )
+        try:
+            found = read_example(bytes(record))
+        except MalformedError as error:
+            return DataLossError(
+                f"{where}the record is not a tf.train.Example ({error}); it is damaged, or holds something else"
+            )
+        for spec in self._specs:
+            try:
+                column_values(found, spec)
+            except MismatchError as error:
+                return InvalidArgumentError(f"{where}feature {spec.name!r} {error}")
+        raise AssertionError(f"{where}the kernel refused a record that is sound")
+
+
+_NUMBERS = (Kind.INT64, Kind.FLOAT)
+_latest_parser: ExampleParser | None = None
+
+
+def _parser_for(features: Features) -> ExampleParser:
+    """Callers pass the same spec with every record, and comparing with the latest is far quicker than hashing."""
+    global _latest_parser
+    parser = _latest_parser
+    if parser is None or parser.features != features or parser._branch.keys != tuple(features):
+        parser = _latest_parser = _cached_parser(tuple(_check_features(features).items()))
+    return parser
+
+
+@functools.lru_cache(maxsize=32)
+def _cached_parser(features: tuple[tuple[str, Feature], ...]) -> ExampleParser:
+    return ExampleParser(dict(features))
+
+
+def _check_features(features: Any) -> dict[str, Feature]:
+    if not isinstance(features, Mapping) or not features:
+        raise InvalidArgumentError(
+            f'features must be a dict such as {{"label": FixedLenFeature((), np.int64)}}, not {features!r}'
+        )
+    for name, feature in features.items():
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"a feature's name must be a str, not {name!r}")
+        if not isinstance(feature, Feature):
+            raise InvalidArgumentError(
+                f"features[{name!r}] must be Feedline's FixedLenFeature or VarLenFeature, not {feature!r}"
+            )
+    return dict(features)
+
+
+def _column_spec(name: str, feature: Feature) -> ColumnSpec:
+    if isinstance(feature, VarLenFeature):
+        return ColumnSpec(name, KINDS[feature.dtype], ANY_COUNT, None)
+    default = None if feature._encoded_default is None else delimited(2, feature._encoded_default)
+    return ColumnSpec(name, KINDS[feature.dtype], math.prod(feature.shape), default)
+
+
+def _describe(feature: Feature) -> dict[str, Any]:
+    if isinstance(feature, VarLenFeature):
+        return {"dtype": feature.dtype.__name__, "shape": None}
+    # A checksum, so that a large default does not make a large checkpoint.
+    default = {} if feature._encoded_default is None else {"default": zlib.crc32(feature._encoded_default)}
+    return {"dtype": feature.dtype.__name__, "shape": list(feature.shape), **default}
+
+
+def _flat_array(feature: Feature, values: Any) -> Array:
+    return object_array(values) if isinstance(values, list) else np.frombuffer(values, feature.dtype)
+
+
+def _single_value(feature: Feature, column: RawColumn) -> Any:
+    if isinstance(feature, VarLenFeature):
+        return _flat_array(feature, column[0])
+    return _flat_array(feature, column[0]).reshape(feature.shape) if feature.shape else column[0][0]
+
+
+def _block_of(column: Array | Ragged) -> Block:
+    if isinstance(column, Ragged):
+        return RaggedBlock(column)
+    return StringBlock(column) if column.ndim == 1 and column.dtype.hasobject else ArrayBlock(column)
+
+
+def _advice(record: Any) -> str:
+    if isinstance(record, np.ndarray | list):
+        return "; parse before batching, or give each batch to the function parse_example in a map"
+    if isinstance(record, tuple | dict):
+        return "; pick the record out of the element first, or call parse_single_example in a map"
+    return "; read the file with TFRecordDataset" if isinstance(record, str) else ""

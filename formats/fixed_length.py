@@ -1,0 +1,77 @@
+"""Files of equally long records, between an optional header and footer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.formats.blocks import Array, object_array
+from feedline.formats.compression import detect_compression, suffix_compression
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
+from feedline.formats.stream_format import Run, Scan, StreamFormat, resume_at
+from feedline.formats.streams import StreamDamage, Window
+
+
+@dataclass(frozen=True)
+class FixedLengthFormat(StreamFormat):
+    record_bytes: int
+    header_bytes: int = 0
+    footer_bytes: int = 0
+    compression_type: str | None = None
+    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_integer("record_bytes", 1)
+        self._check_integer("header_bytes", 0)
+        self._check_integer("footer_bytes", 0)
+        if self.record_bytes > self.max_record_bytes:
+            raise InvalidArgumentError(
+                f"record_bytes={self.record_bytes} is more than max_record_bytes={self.max_record_bytes}; raise that"
+            )
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "format": "fixed_length",
+            "record_bytes": self.record_bytes,
+            "header_bytes": self.header_bytes,
+            "footer_bytes": self.footer_bytes,
+        }
+
+    def _detect_compression(self, path: str, head: bytes) -> str:
+        # Records may start with any bytes, so the name must agree.
+        named = suffix_compression(path)
+        return named if named and named == detect_compression(head) else ""
+
+    def _scan(self, window: Window, offset: int) -> Scan:
+        size = self.record_bytes
+        if offset:
+            resume_at(window, offset)
+        elif not window.advance(self.header_bytes):
+            raise StreamDamage(f"the file is shorter than header_bytes={self.header_bytes}")
+        while not window.at_end:
+            window.fill(size + self.footer_bytes)
+            # The last bytes seen are held back, since they may turn out to be the footer.
+            count = (len(window.data) - self.footer_bytes) // size
+            if count > 0:
+                ends = window.offset + size * np.arange(1, count + 1, dtype=np.int64)
+                yield Run(_cut(window.data, size, count), ends)
+                window.advance(count * size)
+        spare = len(window.data) - self.footer_bytes
+        if spare < 0:
+            raise StreamDamage(f"the file is too short for footer_bytes={self.footer_bytes}")
+        if spare:
+            raise StreamDamage(
+                f"only {spare:,} of its {size:,} bytes are there; the file is cut short, or record_bytes, "
+                "header_bytes, footer_bytes or compression_type is wrong"
+            )
+
+
+def _cut(data: memoryview, size: int, count: int) -> Array:
+    if size < 1 << 16:
+        # Void items become bytes with no loop in Python, and keep their trailing zeros.
+        return np.frombuffer(data, f"V{size}", count).astype(object)
+    return object_array([bytes(data[start : start + size]) for start in range(0, count * size, size)])

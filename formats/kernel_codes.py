@@ -1,0 +1,43 @@
+"""The numbers and shapes that the kernels and their callers agree on. The C files repeat them."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+Buffer: TypeAlias = "bytes | bytearray | memoryview"
+
+# A feature's values end to end (numbers as their bytes), and int64 offsets if its rows vary in length.
+RawColumn: TypeAlias = "tuple[Any, bytearray | None]"
+Matrix: TypeAlias = NDArray[Any]
+
+ANY_COUNT = -1
+
+
+class Stop(IntEnum):
+    """What `split_tfrecords` found after the last good record."""
+
+    INCOMPLETE = 0
+    BAD_LENGTH = 1
+    BAD_PAYLOAD = 2
+    TOO_LONG = 3
+
+
+class Kind(IntEnum):
+    """The first three are field numbers in a Feature. TEXT is BYTES, decoded as UTF-8."""
+
+    BYTES = 1
+    FLOAT = 2
+    INT64 = 3
+    TEXT = 4
+
+
+class ColumnSpec(NamedTuple):
+    """A feature for `parse_examples` to read. `default` is a serialized map entry that stands in for a missing one."""
+
+    name: str
+    kind: Kind
+    size: int
+    default: bytes | None

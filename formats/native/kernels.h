@@ -1,0 +1,46 @@
+/* What the kernels share in talking to Python. `_native.pyi` documents each kernel. */
+#ifndef FEEDLINE_KERNELS_H
+#define FEEDLINE_KERNELS_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "bytes.h"
+
+/* Getting the GIL back from a busy thread takes up to 5 ms, so work of a few microseconds keeps it. */
+static inline PyThreadState *release_gil_for(size_t work_bytes) {
+    return work_bytes >= 32768 ? PyEval_SaveThread() : NULL;
+}
+
+static inline void regain_gil(PyThreadState *thread) {
+    if (thread) PyEval_RestoreThread(thread);
+}
+
+static inline Span span_of(const Py_buffer *buffer) {
+    const uint8_t *start = buffer->len ? buffer->buf : (const uint8_t *)"";
+    return (Span){start, start + buffer->len};
+}
+
+/* "O&" converters to a Py_buffer of a C-contiguous array, which the caller releases. */
+INTERNAL int int64_array(PyObject *object, void *buffer);
+INTERNAL int writable_int64_array(PyObject *object, void *buffer);
+INTERNAL int writable_float32_array(PyObject *object, void *buffer);
+
+INTERNAL PyObject *bytearray_of(const Vector *vector);
+/* A list of bytes, or of str, from a vector of Spans. */
+INTERNAL PyObject *strings_of(const Vector *spans, bool as_text);
+
+#define KERNEL(name) INTERNAL PyObject *kernel_##name(PyObject *module, PyObject *args)
+KERNEL(crc32c);
+KERNEL(crc32c_portable);
+KERNEL(split_tfrecords);
+KERNEL(frame_tfrecord);
+KERNEL(split_lines);
+KERNEL(parse_examples);
+KERNEL(encode_varints);
+KERNEL(gather_rows);
+KERNEL(pad_rows);
+KERNEL(permute);
+KERNEL(exchange);
+
+#endif

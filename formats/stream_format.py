@@ -1,0 +1,97 @@
+"""The read loop of formats whose records follow one another in a stream of bytes.
+
+A format only says where its records lie. Opening, numbering, places and reports of damage are done here. A place is
+`[records before, offset in the decompressed stream]`.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from feedline.formats.arguments import integer
+from feedline.formats.blocks import Array, Rows, StringBlock
+from feedline.formats.compression import check_compression_type, detect_compression, open_stream
+from feedline.formats.errors import DataLossError
+from feedline.formats.origins import pack_origins
+from feedline.formats.records import Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.streams import StreamDamage, Window
+
+
+class Run(NamedTuple):
+    """Consecutive good records in an object array, and the offset in the stream after each."""
+
+    records: Array
+    ends: Rows
+
+
+class Dropped(NamedTuple):
+    """One record that is counted and not delivered. `problem` is None if it was merely unwanted."""
+
+    problem: str | None
+
+
+Scan = Iterator[Run | Dropped]
+
+
+class StreamFormat(RecordFormat):
+    unit: ClassVar[str] = "record"
+    compression_type: str | None
+    max_record_bytes: int
+
+    @abstractmethod
+    def _scan(self, window: Window, offset: int) -> Scan:
+        """What lies from `offset` on; `window` is at the start. Raises `StreamDamage` where the framing is lost."""
+
+    def _detect_compression(self, path: str, head: bytes) -> str:
+        return detect_compression(head)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "compression_type", check_compression_type(self.compression_type))
+        self._check_integer("max_record_bytes", 1)
+
+    def _check_integer(self, name: str, minimum: int) -> None:
+        # The kernels count in 64 bits, and no file is as large as this.
+        object.__setattr__(self, name, min(integer(name, getattr(self, name), minimum), 1 << 62))
+
+    def read(self, path: str, place: Place | None, on_damage: Callable[[DataLossError], None]) -> RecordsIterator:
+        passed, offset = place or (0, 0)
+        with closing(self._scan_file(path, offset)) as scan:
+            for found in scan:
+                if isinstance(found, Dropped):
+                    passed += 1
+                    if found.problem:
+                        on_damage(DataLossError(f"{path}, {self.unit} {passed}: {found.problem}"))
+                elif count := len(found.records):
+                    numbers = np.arange(passed + 1, passed + 1 + count, dtype=np.int64)
+                    block = StringBlock(found.records, pack_origins(path, self.unit, numbers))
+                    yield Records(block, partial(_place_after, passed, found.ends))
+                    passed += count
+
+    def _scan_file(self, path: str, offset: int) -> Generator[Run | Dropped, None, None]:
+        try:
+            with closing(open_stream(path, self.compression_type, partial(self._detect_compression, path))) as stream:
+                yield from self._scan(Window(stream), offset)
+        except StreamDamage as damage:
+            problem = str(damage)
+        else:
+            return
+        yield Dropped(problem)
+
+    def _too_long(self, size: int | None = None) -> Dropped:
+        length = "is longer" if size is None else f"has {size:,} bytes, more"
+        return Dropped(f"it {length} than max_record_bytes={self.max_record_bytes}; raise that if the file is sound")
+
+
+def resume_at(window: Window, offset: int) -> None:
+    if not window.advance(offset):
+        raise StreamDamage(f"the data ends before byte {offset:,}, where reading was to go on; the file has changed")
+
+
+def _place_after(passed: int, ends: Rows, row: int) -> Place:
+    return [passed + int(row) + 1, int(ends[row])]

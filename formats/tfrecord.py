@@ -1,0 +1,148 @@
+"""TFRecord files: each record is a length, its checksum, the payload and its checksum."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from feedline.formats import kernels
+from feedline.formats.blocks import object_array
+from feedline.formats.compression import check_compression_type, compressor, detect_compression
+from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
+from feedline.formats.files import AnyPath, atomic_write, path_text
+from feedline.formats.kernel_codes import Buffer, Stop
+from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
+from feedline.formats.stream_format import Dropped, Run, Scan, StreamFormat, resume_at
+from feedline.formats.streams import StreamDamage, Window
+
+_HEADER_BYTES = 12
+_FRAME_BYTES = 16
+_REMEDY = "fetch or write the file again"
+
+
+@dataclass(frozen=True)
+class TFRecordFormat(StreamFormat):
+    compression_type: str | None = None
+    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
+
+    def settings(self) -> dict[str, Any]:
+        return {"format": "tfrecord"}
+
+    def _detect_compression(self, path: str, head: bytes) -> str:
+        # A length can look like a compressed stream's start, but the reverse would need a matching checksum.
+        header = head[:_HEADER_BYTES]
+        if len(header) == _HEADER_BYTES and kernels.split_tfrecords(header, 0)[2] != Stop.BAD_LENGTH:
+            return ""
+        return detect_compression(head)
+
+    def _scan(self, window: Window, offset: int) -> Scan:
+        resume_at(window, offset)
+        while True:
+            records, packed_ends, stop = kernels.split_tfrecords(window.data, self.max_record_bytes)
+            if records:
+                ends = np.frombuffer(packed_ends, np.int64)
+                yield Run(object_array(records), ends + window.offset)
+                window.advance(int(ends[-1]))
+            if stop == Stop.BAD_LENGTH:
+                raise StreamDamage(_bad_length(window))
+            length = int.from_bytes(window.data[:8], "little") if len(window.data) >= _HEADER_BYTES else 0
+            if stop != Stop.INCOMPLETE:
+                damaged = f"its data, at byte {window.offset:,}, fails its checksum; {_REMEDY}"
+                yield self._too_long(length) if stop == Stop.TOO_LONG else Dropped(damaged)
+                if not window.advance(length + _FRAME_BYTES):
+                    return
+            elif not window.at_end:
+                window.fill(length + _FRAME_BYTES)
+            elif window.data:
+                raise StreamDamage(
+                    f"the file is cut short, {len(window.data):,} bytes into the record at byte {window.offset:,}; "
+                    + _REMEDY
+                )
+            else:
+                return
+
+
+def _bad_length(window: Window) -> str:
+    if window.offset:
+        return f"its length, at byte {window.offset:,}, fails its checksum; {_REMEDY}"
+    if compression := detect_compression(bytes(window.data[:4096])):
+        return f'its length fails its checksum, and the data looks compressed; try compression_type="{compression}"'
+    return "its length fails its checksum; the file is damaged, or is not a TFRecord file"
+
+
+class TFRecordWriter:
+    """Writes a TFRecord file, which takes its name only when it is closed.
+
+    `compression_type` is "GZIP", "ZLIB", "ZSTD" or "BZ2"; TensorFlow reads the first two. If the `with` block raises,
+    nothing is written.
+    """
+
+    def __init__(self, path: AnyPath, compression_type: str | None = None) -> None:
+        self._writing: ExitStack | None = None
+        self._path = path_text(path)
+        compression_type = check_compression_type(compression_type)
+        self._compressor = compressor(compression_type) if compression_type else None
+        self._lock = threading.Lock()
+        writing = ExitStack()
+        self._file = writing.enter_context(atomic_write(self._path))
+        self._writing = writing
+
+    def write(self, record: Buffer) -> None:
+        """Appends one record, such as the result of `encode_example`."""
+        if not isinstance(record, bytes | bytearray | memoryview):
+            raise InvalidArgumentError(
+                f"a record must be bytes, not {type(record).__name__}; use encode_example for a dict, or str.encode"
+            )
+        framed = kernels.frame_tfrecord(bytes(record))
+        with self._lock:
+            if self._writing is None:
+                raise FailedPreconditionError(f"the writer of {self._path} is closed")
+            try:
+                self._file.write(self._compressor.compress(framed) if self._compressor else framed)
+            except BaseException as error:
+                # Part of a record may have gone out, so this file must never take its name.
+                self._abandon(error)
+                raise
+
+    def flush(self) -> None:
+        """Hands buffered bytes to the operating system. Readers still see nothing until `close`."""
+        with self._lock:
+            if self._writing is not None:
+                self._file.flush()
+
+    def close(self) -> None:
+        """Finishes the file and gives it its name."""
+        with self._lock:
+            writing, self._writing = self._writing, None
+            if writing is not None:
+                with writing:
+                    self._file.write(self._compressor.flush() if self._compressor else b"")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            with self._lock:
+                self._abandon(error)
+
+    def __del__(self) -> None:
+        if getattr(self, "_writing", None) is not None:
+            problem = f"{self._path} was not written, because its TFRecordWriter was never closed; use it in `with`"
+            self._abandon(FailedPreconditionError(problem))
+            warnings.warn(problem, RuntimeWarning, stacklevel=2)
+
+    def _abandon(self, error: BaseException) -> None:
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.__exit__(type(error), error, error.__traceback__)

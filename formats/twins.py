@@ -1,0 +1,192 @@
+"""A plain Python twin of each C kernel: its oracle in tests, and its stand-in where no compiler was found.
+
+`_native.pyi` says what each does.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.formats.example_reading import MismatchError, column_values, read_example
+from feedline.formats.hashing import draw
+from feedline.formats.kernel_codes import ANY_COUNT, Buffer, ColumnSpec, Kind, Matrix, RawColumn, Stop
+from feedline.formats.protobuf import MalformedError, varint
+
+
+def _crc_of_byte(crc: int) -> int:
+    for _ in range(8):
+        crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc
+
+
+_CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
+
+
+def crc32c(data: Buffer, /) -> int:
+    crc = 0xFFFFFFFF
+    for byte in bytes(data):
+        crc = crc >> 8 ^ _CRC_TABLE[(crc ^ byte) & 0xFF]
+    return crc ^ 0xFFFFFFFF
+
+
+crc32c_portable = crc32c
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = crc32c(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _int64_bytes(numbers: Iterable[int]) -> bytearray:
+    return bytearray(np.fromiter(numbers, np.int64).tobytes())
+
+
+def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], bytearray, int]:
+    records, ends, start, stop = [], [], 0, Stop.INCOMPLETE
+    while len(header := bytes(data[start : start + 12])) == 12:
+        length = int.from_bytes(header[:8], "little")
+        end = start + length + 16
+        if _masked_crc(header[:8]) != header[8:]:
+            stop = Stop.BAD_LENGTH
+        elif length > max_bytes:
+            stop = Stop.TOO_LONG
+        elif end <= len(data):
+            payload = bytes(data[start + 12 : end - 4])
+            if _masked_crc(payload) == data[end - 4 : end]:
+                records.append(payload)
+                ends.append(start := end)
+                continue
+            stop = Stop.BAD_PAYLOAD
+        break
+    return records, _int64_bytes(ends), stop
+
+
+def frame_tfrecord(payload: Buffer, /) -> bytes:
+    payload = bytes(payload)
+    length = struct.pack("<Q", len(payload))
+    return length + _masked_crc(length) + payload + _masked_crc(payload)
+
+
+def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> tuple[list[Any], bytearray, list[int]]:
+    *ended, last = bytes(data).split(b"\n")
+    lines: list[Any] = [line.removesuffix(b"\r") for line in ended]
+    ends = list(accumulate(len(line) + 1 for line in ended))
+    if final and last:
+        lines.append(last)
+        ends.append(len(data))
+    rejected = []
+    for row, line in enumerate(lines):
+        if len(line) > max_bytes:
+            rejected.append(row)
+        elif decode:
+            try:
+                lines[row] = line.decode()
+            except UnicodeDecodeError:
+                rejected.append(row)
+    return lines, _int64_bytes(ends), rejected
+
+
+def parse_examples(
+    records: list[Any], specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
+) -> tuple[int, list[RawColumn]]:
+    if len({spec.name for spec in specs}) < len(specs):
+        raise ValueError("two specs have one name")
+    for kind, matrix in (Kind.INT64, ints), (Kind.FLOAT, floats):
+        scalars = sum(spec.kind == kind and spec.size == 1 for spec in specs)
+        if matrix.ndim != 2 or len(matrix) < scalars or matrix.shape[1] < max(len(records), 1):
+            raise ValueError("a scalar matrix is too small")
+    rows = []
+    for record in records:
+        if not isinstance(record, bytes):
+            break
+        try:
+            features = read_example(record)
+            rows.append([column_values(features, spec) for spec in specs])
+        except (MalformedError, MismatchError):
+            break
+    scalar_rows = {Kind.INT64: iter(ints), Kind.FLOAT: iter(floats)}
+    columns: list[RawColumn] = []
+    for index, spec in enumerate(specs):
+        values = _joined(spec.kind, [value for row in rows for value in row[index]])
+        if spec.size == 1 and spec.kind in scalar_rows:
+            target = next(scalar_rows[spec.kind])
+            target[: len(rows)] = np.frombuffer(values, target.dtype)
+        else:
+            offsets = accumulate((len(row[index]) for row in rows), initial=0)
+            columns.append((values, _int64_bytes(offsets) if spec.size == ANY_COUNT else None))
+    return len(rows), columns
+
+
+def _joined(kind: Kind, values: list[Any]) -> Any:
+    if kind == Kind.FLOAT:
+        return bytearray(np.frombuffer(b"".join(values), "<f4").astype(np.float32).tobytes())
+    return _int64_bytes(values) if kind == Kind.INT64 else values
+
+
+def encode_varints(values: NDArray[np.int64], /) -> bytes:
+    return b"".join(map(varint, values.tolist()))
+
+
+def _items(array: NDArray[Any], item_bytes: int) -> NDArray[np.uint8]:
+    if item_bytes < 1:
+        raise ValueError("the rows do not fit their buffers")
+    flat = array.reshape(-1).view(np.uint8)
+    return flat[: len(flat) - len(flat) % item_bytes].reshape(-1, item_bytes)
+
+
+def _copy_items(target: NDArray[np.uint8], to: int, source: NDArray[np.uint8], start: int, count: int) -> None:
+    if min(to, start, count) < 0 or to + count > len(target) or start + count > len(source):
+        raise ValueError("the rows do not fit their buffers")
+    target[to : to + count] = source[start : start + count]
+
+
+def gather_rows(
+    values: NDArray[Any], item_bytes: int, starts: NDArray[np.int64], offsets: NDArray[np.int64], out: NDArray[Any], /
+) -> None:
+    source, target = _items(values, item_bytes), _items(out, item_bytes)
+    if len(offsets) != len(starts) + 1:
+        raise ValueError("the rows do not fit their buffers")
+    for start, (to, stop) in zip(starts.tolist(), pairwise(offsets.tolist()), strict=True):
+        _copy_items(target, to, source, start, stop - to)
+
+
+def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], out: NDArray[Any], /) -> None:
+    source, target = _items(values, item_bytes), _items(out, item_bytes)
+    if not len(offsets):
+        raise ValueError("the rows do not fit their buffers")
+    width = len(target) // max(len(offsets) - 1, 1)
+    for row, (start, stop) in enumerate(pairwise(offsets.tolist())):
+        _copy_items(target[row * width : (row + 1) * width], 0, source, start, stop - start)
+
+
+def permute(key: int, values: NDArray[np.int64], /) -> None:
+    order = values.tolist()
+    for i in range(len(order) - 1, 0, -1):
+        j = draw(key, i) % (i + 1)
+        order[i], order[j] = order[j], order[i]
+    values[:] = order
+
+
+def exchange(
+    key: int, step: int, sweep: NDArray[np.int64], slots: NDArray[np.int64], cells: NDArray[np.int64], /
+) -> None:
+    size = len(slots)
+    if step < 0 or not size or len(sweep) != size:
+        raise ValueError("the step or the sweep does not fit the slots")
+
+    def slot(t: int) -> int:
+        chosen = int(sweep[t // 4 % size]) if t % 4 == 3 else draw(key, t) % size
+        if not 0 <= chosen < size:
+            raise ValueError("the step or the sweep does not fit the slots")
+        return chosen
+
+    for j in range(len(cells)):
+        t = step + j
+        slots[slot(t - 1) if t else size - 1] = cells[j]
+        cells[j] = slots[slot(t)]
