@@ -56,23 +56,31 @@ def encode_feature(value: Any) -> bytes:
     kind = array.dtype.kind
     if kind in "biu":
         return _integers(array)
-    if kind == "f" and isinstance(value, np.ndarray | np.generic | float):
+    # NumPy also makes floats of integers that fit no one dtype, such as -1 and 2**63.
+    if kind == "f" and not (isinstance(value, list | tuple) and _all_integers(_leaves(value))):
         return _floats(array)
     if kind in "fOSUT":
-        return _objects(np.asarray(value, object).reshape(-1).tolist(), kind)
+        return _objects(_leaves(value))
     raise InvalidArgumentError(f"an Example cannot hold {array.dtype} values; convert them to numbers or bytes")
 
 
-def _objects(items: list[Any], guessed_kind: str) -> bytes:
-    """Values whose kind NumPy may have guessed wrongly: it makes floats of integers that fit no one dtype."""
-    types = set(map(type, items))
-    if guessed_kind != "f" and all(issubclass(kind, bytes | str | bytearray) for kind in types):
+def _leaves(value: Any) -> list[Any]:
+    leaves: list[Any] = np.asarray(value, object).reshape(-1).tolist()
+    return leaves
+
+
+def _all_integers(items: list[Any]) -> bool:
+    return bool(items) and all(isinstance(item, int | np.integer | np.bool_) for item in items)
+
+
+def _objects(items: list[Any]) -> bytes:
+    if all(isinstance(item, bytes | str | bytearray) for item in items):
         return _strings(items)
-    if items and all(issubclass(kind, int | np.integer | np.bool_) for kind in types):
+    if _all_integers(items):
         return _integers(np.array([int(item) for item in items], object))
-    if all(issubclass(kind, int | float | np.integer | np.floating | np.bool_) for kind in types):
+    if all(isinstance(item, int | float | np.integer | np.floating | np.bool_) for item in items):
         return _floats(np.array(items, np.float64))
-    names = " and ".join(sorted(kind.__name__ for kind in types))
+    names = " and ".join(sorted({type(item).__name__ for item in items}))
     raise InvalidArgumentError(f"its values must be all numbers or all strings, not {names}")
 
 

@@ -1,0 +1,49 @@
+import gzip
+import os
+
+import pytest
+from record_reading import read, read_every_way
+
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.fixed_length import FixedLengthFormat
+
+RECORDS = [b"a\0\0", b"\0\0\0", b"xyz"]
+DATA = b"".join(RECORDS)
+
+
+@pytest.mark.parametrize("header", [b"", b"HEAD"])
+@pytest.mark.parametrize("footer", [b"", b"F", b"FOOTERS"])
+@pytest.mark.parametrize(("name", "store"), [("data.bin", bytes), ("data.bin.gz", gzip.compress)])
+def test_header_and_footer(tmp_path, header, footer, name, store):
+    (tmp_path / name).write_bytes(store(header + DATA + footer))
+    reading = read_every_way(FixedLengthFormat(3, len(header), len(footer)), tmp_path / name)
+    assert reading == (RECORDS, [[number, len(header) + 3 * number] for number in (1, 2, 3)], [])
+
+
+def test_cut_at_every_offset(tmp_path):
+    path = tmp_path / "data"
+    for size in range(13):
+        path.write_bytes((b"HH" + DATA + b"F")[:size])
+        records, _, damage = read_every_way(FixedLengthFormat(3, 2, 1), path)
+        assert records == RECORDS[: max(size - 3, 0) // 3]
+        assert [before for before, _ in damage] == ([] if size in (3, 6, 9, 12) else [len(records)])
+
+
+@pytest.mark.parametrize(
+    ("name", "data"), [("data.bin", gzip.compress(DATA)), ("data.gz", DATA)], ids=["bytes", "name"]
+)
+def test_compression_needs_both_content_and_suffix(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    assert b"".join(read(FixedLengthFormat(1), tmp_path / name).records) == data
+
+
+def test_large_records(tmp_path):
+    records = [os.urandom(100_000) for _ in range(5)]
+    (tmp_path / "data").write_bytes(b"".join(records))
+    assert read(FixedLengthFormat(100_000), tmp_path / "data").records == records
+
+
+@pytest.mark.parametrize("arguments", [(0,), ("3",), (3, -1), (3, 0, -1), (3, 0, 0, None, 2)])
+def test_bad_arguments(arguments):
+    with pytest.raises(InvalidArgumentError, match="_bytes"):
+        FixedLengthFormat(*arguments)

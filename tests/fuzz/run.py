@@ -1,0 +1,76 @@
+"""Builds the C kernels with AddressSanitizer and UBSan, and compares them with their twins on random calls.
+
+A finding names a kernel and a seed; `--kernel NAME --seed N` starts from that call again. Keep its input as a test.
+"""
+
+import argparse
+import importlib.util
+import itertools
+import os
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+LIBRARY = ROOT / "build" / "fuzz" / "_native.abi3.so"
+LAST_CALL = LIBRARY.with_name("last-call.txt")
+COMPILER = os.environ.get("CC", "gcc")
+
+
+def build() -> None:
+    LIBRARY.parent.mkdir(parents=True, exist_ok=True)
+    flags = "-shared -fPIC -g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all"
+    warnings = "-Wall -Wextra -Wno-unused-parameter -Werror"
+    python = ["-DPy_LIMITED_API=0x030B0000", "-isystem", sysconfig.get_path("include")]
+    sources = sorted((ROOT / "formats" / "native").glob("*.c"))
+    subprocess.run([COMPILER, *flags.split(), *warnings.split(), *python, *sources, "-o", LIBRARY], check=True)
+
+
+def run_sanitized() -> int:
+    runtime = subprocess.check_output([COMPILER, "-print-file-name=libasan.so"], text=True).strip()
+    # Python's own allocator would hide the edges of small objects, and it keeps memory at exit by design.
+    environment = {"LD_PRELOAD": runtime, "PYTHONMALLOC": "malloc", "ASAN_OPTIONS": "detect_leaks=0"}
+    command = [sys.executable, __file__, "--sanitized", *sys.argv[1:]]
+    LAST_CALL.write_text("nothing")
+    status = subprocess.run(command, env=os.environ | environment, check=False).returncode
+    if status:
+        print(f"Failed. The last call was: {LAST_CALL.read_text().strip()}", file=sys.stderr)
+    return status
+
+
+def fuzz(seconds: float, first_seed: int, kernel: str | None) -> None:
+    sys.path.insert(0, str(ROOT / "tests" / "support"))
+    import kernel_cases
+
+    spec = importlib.util.spec_from_file_location("_native", LIBRARY)
+    native = importlib.util.module_from_spec(spec)
+    # The Example parser has the most paths by far.
+    names = [kernel] if kernel else [*kernel_cases.ARGUMENTS, *["parse_examples"] * 5]
+    deadline = time.monotonic() + seconds
+    with LAST_CALL.open("wb", buffering=0) as last_call:
+        for seed, name in enumerate(itertools.cycle(names), first_seed):
+            os.pwrite(last_call.fileno(), f"--kernel {name} --seed {seed}".ljust(80).encode(), 0)
+            kernel_cases.compare(native, name, seed)
+            if time.monotonic() > deadline:
+                break
+    print(f"{seed - first_seed + 1:,} calls from seed {first_seed}: no findings")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", type=int, default=time.time_ns() // 1000)
+    parser.add_argument("--kernel")
+    parser.add_argument("--sanitized", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.sanitized:
+        fuzz(options.seconds, options.seed, options.kernel)
+        return 0
+    build()
+    return 1 if run_sanitized() else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

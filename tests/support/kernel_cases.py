@@ -1,0 +1,180 @@
+"""Random calls of every kernel, good and bad, to compare the C kernels with their twins. The fuzzer uses them too."""
+
+import struct
+from random import Random
+
+import numpy as np
+
+from feedline.formats import twins
+from feedline.formats.kernel_codes import ANY_COUNT, ColumnSpec, Kind
+from feedline.formats.protobuf import delimited, varint
+
+NAMES = ["", "a", "b", "a\0", "label", "é", "12345678", "123456789", "long/name/1/of/feature", "long/name/2/of/feature"]
+TEXT = [b"a", b"hello, world", b"\n", b"\r\n", b"\r", b"\0", "é€😀".encode()]
+NOT_TEXT = [b"\xff", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe0\x9f\xbf", b"\xe2\x82"]
+EXTREMES = [-1, -(1 << 63), (1 << 63) - 1, 1 << 61, 1 << 32, 1000]
+
+
+def mutated(rng: Random, data: bytes) -> bytes:
+    changed = bytearray(data)
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randint(0, len(changed))
+        flipped = bytes(byte ^ 1 << rng.randrange(8) for byte in changed[at : at + 1])
+        changed[at : at + 1] = rng.choice([flipped, flipped, b"", rng.randbytes(2), b"\xff" * rng.randint(1, 11)])
+    return bytes(changed[: rng.randint(0, len(changed))] if rng.random() < 0.2 else changed)
+
+
+def _exact(data: bytes) -> memoryview:
+    """Unlike a bytes object it has no zero after its end, so that a sanitizer sees a read of one byte too many."""
+    return np.frombuffer(data, np.uint8).copy().data
+
+
+def _text(rng: Random, pieces: int) -> bytes:
+    return b"".join(rng.choice(NOT_TEXT if rng.random() < 0.03 else TEXT) for _ in range(pieces))
+
+
+def _number(rng: Random) -> int:
+    return rng.getrandbits(rng.choice([0, 7, 14, 21, 21, 35, 56, 57, 64]))
+
+
+def _unknown_field(rng: Random) -> bytes:
+    number = rng.choice([1, 2, 3, 4, 15, 16, (1 << 29) - 1]) << 3
+    depth = rng.choice([1, 2, 99, 100, 101]) if rng.random() < 0.1 else 1
+    group = varint(number | 3) * depth + b"\x08\x01" + varint(number | 4) * depth
+    fixed = [varint(number | 1) + rng.randbytes(8), varint(number | 5) + rng.randbytes(4)]
+    return rng.choice([varint(number) + varint(_number(rng)), *fixed, varint(number | 2) + b"\x00", group])
+
+
+def _message(rng: Random, parts: list[bytes], oddness: float) -> bytes:
+    while rng.random() < oddness:
+        at = rng.randint(0, len(parts))
+        parts[at : at + rng.randint(0, 1)] = rng.choice([[_unknown_field(rng)], parts[:1], parts[-1:], []])
+    return b"".join(parts)
+
+
+def _feature(rng: Random, kind: Kind, size: int, oddness: float) -> bytes:
+    size = rng.choice([0, 1, 2, 9, 70]) if size == ANY_COUNT or rng.random() < oddness else size
+    kind = rng.choice(list(Kind)) if rng.random() < oddness else kind
+    if kind in (Kind.BYTES, Kind.TEXT):
+        kind, parts = Kind.BYTES, [delimited(1, _text(rng, rng.randint(0, 2))) for _ in range(size)]
+    else:
+        values = [varint(_number(rng)) if kind == Kind.INT64 else rng.randbytes(4) for _ in range(size)]
+        cut = rng.randint(0, size) if rng.random() < oddness else size
+        tag = b"\x08" if kind == Kind.INT64 else b"\x0d"
+        parts = [delimited(1, b"".join(values[:cut])), *(tag + value for value in values[cut:])]
+    return _message(rng, [delimited(kind, _message(rng, parts, oddness))], oddness)
+
+
+def example_record(rng: Random, specs: list[ColumnSpec]) -> bytes:
+    """A record that mostly fits `specs`, at times in unusual encodings or damaged."""
+    oddness = rng.choice([0, 0, 0.02, 0.15])
+    entries = []
+    for name, kind, size, _ in rng.sample(specs, len(specs)):
+        parts = [delimited(1, name.encode()), delimited(2, _feature(rng, kind, size, oddness))]
+        entries.append(delimited(1, _message(rng, parts, oddness)))
+    record = _message(rng, [delimited(1, _message(rng, entries, oddness))], oddness)
+    return mutated(rng, record) if rng.random() < 0.15 else record
+
+
+def column_specs(rng: Random) -> list[ColumnSpec]:
+    specs = []
+    for name in rng.sample(NAMES, rng.randint(0, 5)):
+        kind, size = rng.choice(list(Kind)), rng.choice([1, 1, 1, ANY_COUNT, ANY_COUNT, 0, 3])
+        default = delimited(2, _feature(rng, kind, size, 0)) if rng.random() < 0.4 else None
+        specs.append(ColumnSpec(name, kind, size, default))
+    return specs
+
+
+def _parse_examples(rng: Random):
+    specs = column_specs(rng)
+    records = [example_record(rng, specs) if rng.random() < 0.99 else None for _ in range(rng.randint(0, 4))]
+    wanted = tuple(spec for spec in specs if rng.random() < 0.8) * (1 if rng.random() < 0.99 else 2)
+    matrices = []
+    for kind, dtype in (Kind.INT64, np.int64), (Kind.FLOAT, np.float32):
+        shape = sum(spec[1:3] == (kind, 1) for spec in wanted), max(len(records), 1)
+        matrices.append(np.zeros([max(size - (rng.random() < 0.01), 0) for size in shape], dtype))
+    return records, wanted, *matrices
+
+
+def _split_tfrecords(rng: Random):
+    data = b"".join(twins.frame_tfrecord(rng.randbytes(rng.randrange(40))) for _ in range(rng.randrange(5)))
+    if rng.random() < 0.2:
+        # A false length with a true checksum. A frame ends with the checksum of its payload.
+        length = struct.pack("<Q", rng.choice([(1 << 64) - rng.randint(1, 20), 1 << 63, 1 << 32, 50]))
+        data += length + twins.frame_tfrecord(length)[-4:] + rng.randbytes(rng.randrange(20))
+    return _exact(mutated(rng, data) if rng.random() < 0.5 else data), rng.choice([0, 20, 1 << 30, (1 << 64) - 1])
+
+
+def _spoiled(rng: Random, numbers) -> np.ndarray:
+    array = np.array(numbers, np.int64)
+    if len(array) and rng.random() < 0.2:
+        array[rng.randrange(len(array))] = rng.choice(EXTREMES)
+    return array[1:].copy() if rng.random() < 0.03 else array
+
+
+def _rows(rng: Random):
+    item_bytes, lengths = rng.choice([1, 3, 8]), [rng.randrange(6) for _ in range(rng.randrange(6))]
+    values = np.array(list(rng.randbytes(item_bytes * sum(lengths))), np.uint8)
+    claimed_bytes = item_bytes if rng.random() < 0.95 else rng.choice([0, -1, 2, 1 << 40])
+    return values, claimed_bytes, lengths, _spoiled(rng, np.cumsum([0, *lengths]))
+
+
+def _gather_rows(rng: Random):
+    values, item_bytes, lengths, offsets = _rows(rng)
+    starts = _spoiled(rng, [rng.randint(0, sum(lengths) - length) for length in lengths])
+    return values, item_bytes, starts, offsets, np.zeros(max(len(values) - (rng.random() < 0.1), 0), np.uint8)
+
+
+def _pad_rows(rng: Random):
+    values, item_bytes, lengths, offsets = _rows(rng)
+    return values, item_bytes, offsets, np.zeros((len(lengths), rng.choice([0, 4, 5, 15, 40, 41])), np.uint8)
+
+
+def _exchange(rng: Random):
+    size = rng.randrange(8)
+    step = rng.choice([0, 1, 3, 4, -1, rng.getrandbits(40), (1 << 63) - 1])
+    cells = np.arange(100, rng.randint(101, 140))
+    return rng.getrandbits(64), step, _spoiled(rng, rng.sample(range(size), size)), np.arange(size), cells
+
+
+def _bytes(rng: Random):
+    return (_exact(rng.randbytes(rng.randrange(70))),)
+
+
+ARGUMENTS = {
+    "crc32c": _bytes,
+    "crc32c_portable": _bytes,
+    "frame_tfrecord": _bytes,
+    "split_tfrecords": _split_tfrecords,
+    "split_lines": lambda rng: (
+        _exact(_text(rng, rng.randrange(20))),
+        rng.choice([0, 5, 1 << 30]),
+        rng.random() < 0.5,
+        rng.random() < 0.5,
+    ),
+    "parse_examples": _parse_examples,
+    "encode_varints": lambda rng: (np.array([_number(rng) for _ in range(rng.randrange(30))], "u8").view(np.int64),),
+    "gather_rows": _gather_rows,
+    "pad_rows": _pad_rows,
+    "permute": lambda rng: (rng.getrandbits(64), np.arange(rng.randrange(40))),
+    "exchange": _exchange,
+}
+
+
+def outcome(module, name: str, arguments) -> object:
+    """What a call returns and leaves in its arrays, or that it refuses."""
+    arguments = [argument.copy() if isinstance(argument, np.ndarray) else argument for argument in arguments]
+    try:
+        result = getattr(module, name)(*arguments)
+    except ValueError:
+        return "refused"
+    arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
+    if name == "parse_examples":
+        arrays = [matrix[:, : result[0]] for matrix in arrays]
+    return result, [array.tobytes() for array in arrays]
+
+
+def compare(native, name: str, seed: int) -> None:
+    arguments = ARGUMENTS[name](Random(seed))
+    got, expected = outcome(native, name, arguments), outcome(twins, name, arguments)
+    assert got == expected, f"{name}, seed {seed}: {arguments}\nC: {got}\nPython: {expected}"
