@@ -37,8 +37,8 @@ $(VENV)/.package: $(INSTALL_INPUTS)
 	$(VENV)/bin/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.tools: $(VENV)/.package
-	$(VENV)/bin/pip install --quiet --editable ".[test,check]"
+$(VENV)/.tools: $(VENV)/.package $(wildcard tests/requirements/*.txt)
+	$(VENV)/bin/pip install --quiet --editable ".[test,check]" $(addprefix --requirement ,$(wildcard tests/requirements/*.txt))
 	touch $@
 
 $(PEERS)/.package: $(INSTALL_INPUTS) benchmarks/requirements.txt

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from feedline.formats.origins import origin_text
 from feedline.formats.ragged import Ragged
-from feedline.formats.structure import Branch, branch_of, copy_arrays
+from feedline.formats.structure import Branch, branch_of, copy_values
 
 Array = NDArray[Any]
 Rows = NDArray[np.int64]
@@ -92,7 +92,7 @@ class ArrayBlock(Block):
         if self.array.ndim > 1:
             return [row.copy() for row in self.array]
         if self.array.dtype.kind in "OV":
-            return [copy_arrays(item) for item in self.array.copy()]
+            return [copy_values(item) for item in self.array.copy()]
         return list(self.array)
 
     def nbytes(self) -> int:
@@ -183,29 +183,41 @@ class RaggedBlock(Block):
 class ListBlock(Block):
     """Elements are any Python values, such as the results of a user's function."""
 
-    __slots__ = ("items",)
+    __slots__ = ("_nbytes", "items")
 
     def __init__(self, items: list[Any]) -> None:
         self.items = items
+        self._nbytes = -1
 
     def __len__(self) -> int:
         return len(self.items)
 
     def slice(self, start: int, stop: int) -> Block:
-        return ListBlock(self.items[start:stop])
+        return type(self)(self.items[start:stop])
 
     def take(self, rows: Rows) -> Block:
         items = self.items
-        return ListBlock([items[row] for row in rows.tolist()])
+        return type(self)([items[row] for row in rows.tolist()])
 
     def elements(self) -> list[Any]:
         return self.items.copy()
 
     def nbytes(self) -> int:
-        return len(self) * _mean_size(self.items)
+        if self._nbytes < 0:
+            self._nbytes = len(self) * _mean_size(self.items)
+        return self._nbytes
 
     def join(self, blocks: Sequence[Self]) -> Block:
-        return ListBlock([item for block in blocks for item in block.items])
+        return type(self)([item for block in blocks for item in block.items])
+
+
+class KeptBlock(ListBlock):
+    """Python values that will be handed out again, as from a cache. Each receiver gets its own copy."""
+
+    __slots__ = ()
+
+    def elements(self) -> list[Any]:
+        return [copy_values(item) for item in self.items]
 
 
 class StructBlock(Block):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ Path = tuple[Any, ...]
 
 # Most values are one of these, and a set lookup is far quicker than `isinstance(value, Mapping)`.
 _COMMON_LEAVES = frozenset({np.ndarray, list, str, bytes, int, float, bool, np.int64, np.float32, type(None)})
+_FLAT = frozenset({int, float, str, bytes})
+_IMMUTABLE = (int, float, str, bytes, np.number, np.bool_, type(None))
 
 
 class Branch(NamedTuple):
@@ -93,9 +96,26 @@ def _copy_leaf(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
         return leaf.copy()
     if type(leaf) is list:
-        flat = {int, float, str, bytes}.issuperset(map(type, leaf))
-        return leaf.copy() if flat else [copy_arrays(item) for item in leaf]
+        return leaf.copy() if _FLAT.issuperset(map(type, leaf)) else [copy_arrays(item) for item in leaf]
     return leaf
+
+
+def copy_values(tree: Any) -> Any:
+    """Like `copy_arrays`, and other objects are copied too where they allow it."""
+    return map_leaves(_copy_value, tree)
+
+
+def _copy_value(leaf: Any) -> Any:
+    if isinstance(leaf, _IMMUTABLE):
+        return leaf
+    if isinstance(leaf, np.ndarray) and leaf.dtype.kind != "O":
+        return leaf.copy()
+    if type(leaf) is list and _FLAT.issuperset(map(type, leaf)):
+        return leaf.copy()
+    try:
+        return copy.deepcopy(leaf)
+    except (TypeError, copy.Error):
+        return leaf
 
 
 def path_text(path: Path) -> str:

@@ -1,0 +1,92 @@
+"""What a benchmark is. Each `bench_*.py` lists its own in `BENCHMARKS`, and `run.py` runs them.
+
+A measurement is a module-level function of no arguments that returns one number. Each runs in a process of its own.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+Measurement = Callable[[], float]
+
+
+@dataclass
+class Ratio:
+    """Our figure over the best of the others' in the same run. Figures are rates: higher is better."""
+
+    name: str
+    ours: Measurement
+    others: dict[str, Measurement]
+    at_least: float
+    unit: str = "/s"
+
+    def run(self):
+        ours, others = isolated(self.ours), {name: isolated(other) for name, other in self.others.items()}
+        ratio = ours / max(others.values())
+        figures = "  ".join(
+            f"{name} {number(value)}{self.unit}" for name, value in {"feedline": ours, **others}.items()
+        )
+        return ratio >= self.at_least, f"{figures}  ratio {ratio:.2f} (bar {self.at_least})"
+
+
+@dataclass
+class Bound:
+    """One figure, such as a size or a ratio taken within the measurement. With no bound it is only reported."""
+
+    name: str
+    measure: Measurement
+    at_most: float | None = None
+    at_least: float | None = None
+    unit: str = ""
+
+    def run(self):
+        value = isolated(self.measure)
+        met = (self.at_most is None or value <= self.at_most) and (self.at_least is None or value >= self.at_least)
+        bounds = {"at most": self.at_most, "at least": self.at_least}
+        bar = "".join(f" ({word} {bound:,})" for word, bound in bounds.items() if bound is not None)
+        return met, f"{number(value)}{self.unit}{bar}"
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def isolated(measurement):
+    module = Path(sys.modules[measurement.__module__].__file__).stem
+    program = f"import {module}; print('\\n', {module}.{measurement.__name__}())"
+    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore"}
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=Path(__file__).parent, env=environment, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(f"{done.stderr}\n{module}.{measurement.__name__} failed")
+    return float(done.stdout.split()[-1])
+
+
+def batch_size(batch):
+    while isinstance(batch, tuple | list | dict):
+        batch = next(iter(batch.values())) if isinstance(batch, dict) else batch[0]
+    return len(batch)
+
+
+def rate(epoch, expected, count=batch_size):
+    """Elements a second: the median of three calls of `epoch`, after one that warms the caches."""
+    rates = []
+    for _ in range(4):
+        start = time.perf_counter()
+        found = sum(map(count, epoch()))
+        rates.append(found / (time.perf_counter() - start))
+        if found != expected:
+            raise SystemExit(f"An epoch gave {found} elements, not {expected}")
+    return statistics.median(rates[1:])
+
+
+def peak_megabytes():
+    """The most memory that this process has had resident."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024

@@ -1,0 +1,132 @@
+"""What every file source shares, and the sources of raw records."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from feedline._dataset import Dataset
+from feedline._sources.files import Files, Reading
+from feedline._sources.paths import make_paths
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.fixed_length import FixedLengthFormat
+from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, RecordFormat
+from feedline.formats.text import TextFormat
+from feedline.formats.tfrecord import TFRecordFormat
+from feedline.iterators.placeholders import build_or_defer
+from feedline.iterators.specs import TensorSpec
+from feedline.iterators.workers.parallelism import parallelism
+
+T_co = TypeVar("T_co", covariant=True)
+
+BYTES_SPEC = TensorSpec((), bytes)
+STR_SPEC = TensorSpec((), str)
+
+
+class FileDataset(Dataset[T_co]):
+    """The base of the file sources. `record_spec` is None where only the data can tell."""
+
+    def __init__(
+        self,
+        filenames: Any,
+        record_format: RecordFormat,
+        record_spec: Any,
+        *,
+        with_keys: bool,
+        num_parallel_reads: int | None,
+        on_corrupt: str,
+    ) -> None:
+        if on_corrupt not in ("error", "skip"):
+            raise InvalidArgumentError(f'on_corrupt must be "error" or "skip", not {on_corrupt!r}')
+        if isinstance(filenames, Dataset):
+            paths, self._epoch = filenames._plan, filenames._epoch
+        else:
+            paths = build_or_defer("list_files", make_paths, (), filenames, spec=STR_SPEC)
+        call = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("feedline."))
+        reading = Reading(call, record_format, record_spec, bool(with_keys), on_corrupt)
+        self._plan = Files(paths, reading, parallelism(num_parallel_reads, name="num_parallel_reads").calls)
+
+
+class TFRecordDataset(FileDataset[Any]):
+    """The records of TFRecord files, as `bytes`. Both checksums are verified, and compression is detected.
+
+    >>> with fl.TFRecordWriter("data.tfrecord") as writer:
+    ...     writer.write(b"first")
+    >>> list(fl.TFRecordDataset("data.tfrecord"))
+    [b'first']
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        with_keys: bool = False,
+        num_parallel_reads: int | None = None,
+        on_corrupt: str = "error",
+        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        buffer_size: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            filenames,
+            TFRecordFormat(compression_type, max_record_bytes),
+            BYTES_SPEC,
+            with_keys=with_keys,
+            num_parallel_reads=num_parallel_reads,
+            on_corrupt=on_corrupt,
+        )
+
+
+class TextLineDataset(FileDataset[Any]):
+    """The lines of text files without their line ends, as `str`, or as `bytes` with `encoding=None`."""
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        encoding: str | None = "utf-8",
+        skip_header_lines: int = 0,
+        with_keys: bool = False,
+        num_parallel_reads: int | None = None,
+        on_corrupt: str = "error",
+        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        buffer_size: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            filenames,
+            TextFormat(compression_type, encoding, skip_header_lines, max_record_bytes),
+            BYTES_SPEC if encoding is None else STR_SPEC,
+            with_keys=with_keys,
+            num_parallel_reads=num_parallel_reads,
+            on_corrupt=on_corrupt,
+        )
+
+
+class FixedLengthRecordDataset(FileDataset[Any]):
+    """Records of `record_bytes` each, as `bytes`, from between each file's header and footer."""
+
+    def __init__(
+        self,
+        filenames: Any,
+        record_bytes: int,
+        header_bytes: int = 0,
+        footer_bytes: int = 0,
+        *,
+        compression_type: str | None = None,
+        with_keys: bool = False,
+        num_parallel_reads: int | None = None,
+        on_corrupt: str = "error",
+        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        buffer_size: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            filenames,
+            FixedLengthFormat(record_bytes, header_bytes or 0, footer_bytes or 0, compression_type, max_record_bytes),
+            BYTES_SPEC,
+            with_keys=with_keys,
+            num_parallel_reads=num_parallel_reads,
+            on_corrupt=on_corrupt,
+        )

@@ -1,0 +1,105 @@
+"""`bucket_by_sequence_length`."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any
+
+from feedline._operators.batch import padded_spec
+from feedline._operators.grouping import Grouping
+from feedline.formats.arguments import function, integer
+from feedline.formats.batching import LeafBatcher, dense_batches, make_batches
+from feedline.formats.blocks import ListBlock
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.padding import Padding
+from feedline.formats.structure import map_leaves
+from feedline.iterators.plan import Node, function_name, node
+from feedline.iterators.specs import with_first_axis
+
+
+@node
+class Bucket(Grouping):
+    length_func: Callable[..., Any]
+    boundaries: list[int]
+    batch_sizes: list[int]
+    padding: Padding | None
+    pad_to_boundary: bool
+    drop_remainder: bool
+
+    @property
+    def name(self) -> str:
+        return "bucket_by_sequence_length"
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "bucket_boundaries": self.boundaries,
+            "bucket_batch_sizes": self.batch_sizes,
+            "pad_to_bucket_boundary": self.pad_to_boundary,
+            "drop_remainder": self.drop_remainder,
+        } | ({"no_padding": True} if self.padding is None else self.padding.settings())
+
+    def details(self) -> dict[str, Any]:
+        return {"function": function_name(self.length_func)}
+
+    def spec(self) -> Any:
+        spec = self.input.spec()
+        return with_first_axis(spec if self.padding is None else padded_spec(spec, self.padding), None)
+
+    def key_function(self) -> Callable[..., Any]:
+        length_func, boundaries = self.length_func, self.boundaries
+        last = len(boundaries) if self.pad_to_boundary else -1
+
+        def bucket_of(*arguments: Any) -> int:
+            length = length_func(*arguments)
+            bucket = bisect_right(boundaries, length)
+            if bucket == last:
+                raise InvalidArgumentError(
+                    f"With pad_to_bucket_boundary, lengths must be below the last of {boundaries}, and one is {length}"
+                )
+            return bucket
+
+        return bucket_of
+
+    def size_for(self, key: Any) -> int:
+        return self.batch_sizes[int(key)]
+
+    def keeps_remainder(self) -> bool:
+        return not self.drop_remainder
+
+    def finisher(self) -> Callable[[Any, list[Any]], Any]:
+        batchers: dict[int, LeafBatcher] = {}
+
+        def batch(bucket: int, elements: list[Any]) -> Any:
+            if bucket not in batchers:
+                batchers[bucket] = self._batcher(bucket)
+            return make_batches(ListBlock(elements), len(elements), batchers[bucket])[0]
+
+        return batch
+
+    def _batcher(self, bucket: int) -> LeafBatcher:
+        if self.padding is None or not self.pad_to_boundary:
+            return self.padding or dense_batches
+        length = self.boundaries[bucket] - 1
+        if self.padding.shapes is not None:
+            return Padding(self.padding.shapes, self.padding.values, length)
+        shapes = map_leaves(lambda leaf: leaf.shape and list(leaf.shape), self.input.spec())
+        return Padding(shapes, self.padding.values, length)
+
+
+def make_bucket(
+    source: Node, length_func: Any, boundaries: Any, sizes: Any, padding: Padding | None, to_boundary: Any, drop: Any
+) -> Node:
+    if not isinstance(boundaries, Iterable) or not isinstance(sizes, Iterable):
+        raise InvalidArgumentError("bucket_boundaries and bucket_batch_sizes must be lists of integers")
+    boundaries = [integer("A bucket boundary", boundary, 0) for boundary in boundaries]
+    sizes = [integer("A bucket's batch size", size, 1) for size in sizes]
+    if any(low >= high for low, high in pairwise(boundaries)):
+        raise InvalidArgumentError(f"bucket_boundaries must rise, and {boundaries} do not")
+    if len(sizes) != len(boundaries) + 1:
+        raise InvalidArgumentError(
+            f"{len(boundaries)} boundaries make {len(boundaries) + 1} buckets, but bucket_batch_sizes has {len(sizes)}"
+        )
+    length_func = function("element_length_func", length_func)
+    return Bucket(source, length_func, boundaries, sizes, padding, bool(to_boundary), bool(drop))

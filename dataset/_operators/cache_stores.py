@@ -1,0 +1,153 @@
+"""Where a cache's blocks are kept: in the dataset itself, or in a file."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Generator
+from hashlib import sha256
+from itertools import accumulate
+from typing import Any, NamedTuple, Protocol
+
+from feedline._sources.paths import file_version
+from feedline.formats.block_file import BlockFileReader, BlockFileWriter
+from feedline.formats.blocks import BLOCK_BYTES, Block, concatenate
+from feedline.formats.unbatching import as_columns, as_kept
+from feedline.iterators.pacing import MAX_ROWS
+from feedline.iterators.stream import Cursor
+
+ANCHOR_SPACING = 1024
+
+Blocks = Generator[Block, None, None]
+
+
+class Contents(NamedTuple):
+    """A whole pass. `anchors[i]` is the input's cursor after `i * ANCHOR_SPACING` elements."""
+
+    lengths: list[int]
+    anchors: list[Cursor]
+    files: list[str]
+    # Yields the blocks from the one with this number on.
+    read: Callable[[int], Blocks]
+
+    @property
+    def length(self) -> int:
+        return sum(self.lengths)
+
+    def blocks_from(self, position: int) -> Blocks:
+        starts = list(accumulate(self.lengths, initial=0))
+        number = bisect_right(starts, position) - 1
+        skipped = position - starts[number]
+        for block in self.read(number):
+            yield block.slice(skipped, len(block)) if skipped else block
+            skipped = 0
+
+
+class Filling:
+    """Collects a pass in blocks of a good size. Nothing of it can be seen until `finish`."""
+
+    def __init__(self) -> None:
+        self._anchors: list[Cursor] = [None]
+        self._lengths: list[int] = []
+        self._pending: list[Block] = []
+        self._rows = self._bytes = 0
+
+    def add(self, block: Block, anchors: list[Cursor]) -> None:
+        self._anchors += anchors
+        if self._pending and block.layout() != self._pending[0].layout() and self._rows >= MAX_ROWS // 8:
+            self._flush()
+        self._pending.append(block)
+        self._rows += len(block)
+        self._bytes += block.nbytes()
+        if self._bytes >= BLOCK_BYTES or self._rows >= MAX_ROWS:
+            self._flush()
+
+    def finish(self, files: set[str]) -> None:
+        self._flush()
+        self._publish(sorted(files))
+
+    def close(self) -> None:
+        self._pending = []
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._keep(as_kept(as_columns(concatenate(self._pending))))
+            self._lengths.append(self._rows)
+        self._pending, self._rows, self._bytes = [], 0, 0
+
+    def _keep(self, block: Block) -> None:
+        raise NotImplementedError
+
+    def _publish(self, files: list[str]) -> None:
+        raise NotImplementedError
+
+
+class Store(Protocol):
+    def load(self) -> Contents | None: ...
+
+    def fill(self) -> Filling: ...
+
+
+class MemoryStore(NamedTuple):
+    memory: dict[Any, Contents]
+    key: str
+
+    def load(self) -> Contents | None:
+        return self.memory.get(self.key)
+
+    def fill(self) -> Filling:
+        return _MemoryFilling(self)
+
+
+class _MemoryFilling(Filling):
+    def __init__(self, store: MemoryStore) -> None:
+        super().__init__()
+        self._store = store
+        self._blocks: list[Block] = []
+
+    def _keep(self, block: Block) -> None:
+        self._blocks.append(block)
+
+    def _publish(self, files: list[str]) -> None:
+        blocks = self._blocks
+        contents = Contents(self._lengths, self._anchors, files, lambda first: (block for block in blocks[first:]))
+        self._store.memory[self._store.key] = contents
+
+
+class FileStore:
+    """The file is used only if it was made by the same pipeline, from files that have not changed since."""
+
+    def __init__(self, path: str, pipeline: str) -> None:
+        self.path = path
+        self.identity = sha256(pipeline.encode("utf-8", "surrogatepass")).hexdigest()
+
+    def load(self) -> Contents | None:
+        reader = BlockFileReader.open(self.path)
+        if reader is None:
+            return None
+        summary = reader.summary
+        if summary["pipeline"] != self.identity or any(file_version(entry[0]) != entry for entry in summary["files"]):
+            reader.close()
+            return None
+        return Contents(summary["lengths"], summary["anchors"], [entry[0] for entry in summary["files"]], reader.blocks)
+
+    def fill(self) -> Filling:
+        return _FileFilling(self)
+
+
+class _FileFilling(Filling):
+    def __init__(self, store: FileStore) -> None:
+        super().__init__()
+        self._identity, self._writer = store.identity, BlockFileWriter(store.path)
+
+    def close(self) -> None:
+        super().close()
+        self._writer.close()
+
+    def _keep(self, block: Block) -> None:
+        self._writer.write(block)
+
+    def _publish(self, files: list[str]) -> None:
+        versions = [file_version(path) for path in files]
+        self._writer.publish(
+            {"pipeline": self._identity, "files": versions, "lengths": self._lengths, "anchors": self._anchors}
+        )

@@ -1,0 +1,98 @@
+"""`concatenate`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache, reduce
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from feedline.formats.blocks import Block, Rows
+from feedline.iterators.context import Context
+from feedline.iterators.indexed import gather_by_owner
+from feedline.iterators.plan import INFINITE, UNKNOWN, Combiner, Gather, Node, node
+from feedline.iterators.specs import common_spec
+from feedline.iterators.stream import Cursor, Output, Stream
+
+
+@node
+class Concatenate(Combiner):
+    @property
+    def name(self) -> str:
+        return "concatenate"
+
+    def spec(self) -> Any:
+        return shared_spec(self.members)
+
+    def cardinality(self) -> int:
+        counts = [member.cardinality() for member in self.members]
+        return INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        def open_member(number: int, at: Cursor, last_was_empty: bool) -> Stream | None:
+            return context.open(self.members[number], at) if number < len(self.members) else None
+
+        return Chaining(context, cursor, open_member)
+
+    def indexable(self) -> bool:
+        return all(member.indexable() for member in self.members)
+
+    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+        finite = takewhile(lambda count: count != INFINITE, [member.cardinality() for member in self.members[:-1]])
+        starts = np.cumsum([0, *finite])
+
+        @cache
+        def gatherer_of(number: int) -> Gather:
+            return context.gatherer(self.members[number], resources)
+
+        def gather_from(number: int, positions: Rows) -> Block:
+            return gatherer_of(number)(positions - starts[number])
+
+        return lambda positions: gather_by_owner(
+            np.searchsorted(starts, positions, "right") - 1, positions, gather_from
+        )
+
+
+class Chaining(Stream):
+    """One stream after another. The cursor is (position, which stream, that stream's).
+
+    `open_part(number, cursor, last_was_empty)` gives None when there are no more.
+    """
+
+    def __init__(
+        self, context: Context, cursor: Cursor, open_part: Callable[[int, Cursor, bool], Stream | None]
+    ) -> None:
+        position, number, part_cursor = (0, 0, None) if cursor is None else cursor
+        self._number: int = number
+        super().__init__(context.scope, position)
+        self._open_part = open_part
+        self._part = open_part(self._number, part_cursor, False)
+
+    def close(self) -> None:
+        if self._part is not None:
+            self._part.close()
+
+    def _produce(self, limit: int) -> Output | None:
+        while self._part is not None:
+            if chunk := self._part.read(limit):
+                break
+            self._number += 1
+            self._part = self._open_part(self._number, None, not self._part.position)
+        else:
+            return None
+        number, shift, mark = self._number, chunk.start - self.position, chunk.mark
+        return chunk.block, lambda position: (position, number, mark(position + shift))
+
+
+def shared_spec(members: tuple[Node, ...]) -> Any:
+    """The spec that covers the elements of all the members that have any."""
+    return reduce(common_spec, [member.spec() for member in [m for m in members if m.cardinality()] or members[:1]])
+
+
+def make_concatenate(*sources: Node) -> Node:
+    """Nested sums become one node, so that adding a thousand datasets does not nest a thousand deep."""
+    parts = [source.members if isinstance(source, Concatenate) else (source,) for source in sources]
+    return Concatenate(tuple(member for members in parts for member in members))

@@ -1,0 +1,197 @@
+"""`group_by_window`, and the stream that collects elements into windows by key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline._operators.interleave import make_flat_map
+from feedline._sources.in_memory import InMemory
+from feedline.formats.arguments import function, integer
+from feedline.formats.blocks import KeptBlock, ListBlock
+from feedline.formats.errors import CheckpointError, InvalidArgumentError
+from feedline.iterators.calls import Calls, unpair
+from feedline.iterators.context import Context
+from feedline.iterators.indexed import ENDLESS
+from feedline.iterators.pacing import MAX_ROWS
+from feedline.iterators.plan import Node, Operator, function_name, node
+from feedline.iterators.stream import Chunk, Cursor, Mark, Output, Stream, ended_early
+from feedline.iterators.transforms import EachElement, not_the_end
+
+
+@node
+class Grouping(Operator):
+    """Gives `finish(key, elements)` for each window when it is full, and for the rest at the end, in key order."""
+
+    def key_function(self) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def size_for(self, key: Any) -> int:
+        raise NotImplementedError
+
+    def finisher(self) -> Callable[[Any, list[Any]], Any]:
+        raise NotImplementedError
+
+    def keeps_remainder(self) -> bool:
+        return True
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _Collecting(context, self, cursor)
+
+
+class _Window:
+    __slots__ = ("before", "elements", "emitted_as", "size", "start")
+
+    def __init__(self, start: int, before: Mark, size: int) -> None:
+        self.start, self.before, self.size = start, before, size
+        self.elements: list[Any] = []
+        self.emitted_as = ENDLESS
+
+
+class _Collecting(Stream):
+    """The cursor is (position, elements read, the input's where the oldest open window began, where each began)."""
+
+    def __init__(self, context: Context, stage: Grouping, cursor: Cursor) -> None:
+        position, read, anchor, starts = (0, 0, None, ()) if cursor is None else cursor
+        super().__init__(context.scope, position)
+        self._shared, self._stage, self._finish = context.shared, stage, stage.finisher()
+        keys = EachElement(stage.key_function())
+        self._upstream = self._own(Calls(context, stage, anchor, lambda _: keys, paired=True))
+        self._last_mark: Mark = lambda _: anchor
+        self._open: dict[Any, _Window] = {}
+        self._reopen(read, set(starts))
+
+    def _reopen(self, read: int, starts: set[int]) -> None:
+        while self._upstream.position < read:
+            chunk = self._upstream.read(min(read - self._upstream.position, MAX_ROWS))
+            if chunk is None:
+                raise ended_early(self._upstream.position, read)
+            elements, keys = unpair(chunk.block)
+            for at, (element, key) in enumerate(zip(elements.elements(), keys.elements(), strict=True), chunk.start):
+                if at in starts:
+                    self._begin(key, at, chunk)
+                if key in self._open:
+                    self._open[key].elements.append(element)
+            self._last_mark = chunk.mark
+        if len(self._open) != len(starts) or any(len(open.elements) >= open.size for open in self._open.values()):
+            raise CheckpointError(
+                f"The windows of {self._stage.name} differ from those saved. The data has changed, or a function does "
+                "not give the same results on each run."
+            )
+
+    def _begin(self, key: Any, start: int, chunk: Chunk) -> _Window:
+        before = self._last_mark if start == chunk.start else chunk.mark
+        window = self._open[key] = _Window(start, before, self._stage.size_for(key))
+        return window
+
+    def _produce(self, limit: int) -> Output | None:
+        outputs: list[Any] = []
+        read_at: list[int] = []
+        windows: list[_Window] = []
+        try:
+            while not outputs and (chunk := self._upstream.read(1 if self._shared.on_demand else MAX_ROWS)):
+                windows.clear()
+                self._collect(chunk, outputs, read_at, windows)
+            if not outputs and self._stage.keeps_remainder():
+                for key in _in_order(list(self._open)):
+                    self._emit(key, self._upstream.position, outputs, read_at, windows)
+        except Exception as error:
+            if not outputs:
+                raise not_the_end(error) from error.__cause__
+            self._fail_next(not_the_end(error))
+        if not outputs:
+            return None
+        start, last_mark = self.position, self._last_mark
+        windows += self._open.values()
+
+        def mark(position: int) -> Cursor:
+            read = read_at[position - start - 1]
+            standing = [window for window in windows if window.start < read and window.emitted_as >= position]
+            oldest = min(standing, key=lambda window: window.start, default=None)
+            anchor = last_mark(read) if oldest is None else oldest.before(oldest.start)
+            return (position, read, anchor, sorted(window.start for window in standing))
+
+        return ListBlock(outputs), mark
+
+    def _collect(self, chunk: Chunk, outputs: list[Any], read_at: list[int], emitted: list[_Window]) -> None:
+        (elements, keys), find = unpair(chunk.block), self._open.get
+        try:
+            for at, (element, key) in enumerate(zip(elements.elements(), keys.elements(), strict=True), chunk.start):
+                window = find(key) or self._begin(key, at, chunk)
+                window.elements.append(element)
+                if len(window.elements) == window.size:
+                    self._emit(key, at + 1, outputs, read_at, emitted)
+        finally:
+            self._last_mark = chunk.mark
+
+    def _emit(self, key: Any, read: int, outputs: list[Any], read_at: list[int], emitted: list[_Window]) -> None:
+        window = self._open[key]
+        outputs.append(self._finish(key, window.elements))
+        del self._open[key], window.elements
+        window.emitted_as = self.position + len(outputs) - 1
+        read_at.append(read)
+        emitted.append(window)
+
+
+def _in_order(keys: list[Any]) -> list[Any]:
+    try:
+        return sorted(keys)
+    except TypeError:
+        return sorted(keys, key=repr)
+
+
+@dataclass(eq=False)
+class _HashableKey:
+    key_func: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        key = self.key_func(*arguments)
+        key = key[()] if isinstance(key, np.ndarray) and not key.ndim else key
+        try:
+            hash(key)
+        except TypeError:
+            raise InvalidArgumentError(
+                f"key_func must return a number, a string or a tuple of them, not {key!r:.80}"
+            ) from None
+        if key != key:
+            raise InvalidArgumentError("key_func returned NaN, which equals no other key")
+        return key
+
+
+@node
+class GroupByWindow(Grouping):
+    key_func: Callable[..., Any]
+    window_size: int | Callable[[Any], int]
+    as_dataset: Callable[[Node], Any]
+
+    @property
+    def name(self) -> str:
+        return "group_by_window"
+
+    def settings(self) -> dict[str, Any]:
+        return {"window_size": "by key" if callable(self.window_size) else self.window_size}
+
+    def details(self) -> dict[str, Any]:
+        return {"function": function_name(self.key_func)}
+
+    def key_function(self) -> Callable[..., Any]:
+        return _HashableKey(self.key_func)
+
+    def size_for(self, key: Any) -> int:
+        return integer("The window size", self.window_size(key), 1) if callable(self.window_size) else self.window_size
+
+    def finisher(self) -> Callable[[Any, list[Any]], Any]:
+        return lambda key, elements: (key, self.as_dataset(InMemory(KeptBlock(elements))))
+
+
+def make_group_by_window(
+    source: Node, key_func: Any, reduce_func: Any, window_size: Any, size_func: Any, as_dataset: Callable[[Node], Any]
+) -> Node:
+    if (window_size is None) == (size_func is None):
+        raise InvalidArgumentError("Give either window_size or window_size_func")
+    size = integer("window_size", window_size, 1) if size_func is None else function("window_size_func", size_func)
+    windows = GroupByWindow(source, function("key_func", key_func), size, as_dataset)
+    return make_flat_map(windows, function("reduce_func", reduce_func))

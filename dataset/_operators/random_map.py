@@ -1,0 +1,89 @@
+"""`random_map`: a map whose function also gets a generator of that element's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from feedline._operators.map import Map
+from feedline.formats.arguments import function
+from feedline.formats.blocks import Block, ListBlock
+from feedline.iterators.context import Context
+from feedline.iterators.keys import Seed, Unseeded, seed_argument
+from feedline.iterators.permutation import draws
+from feedline.iterators.plan import Node, count_upstream, hidden_shards, node
+from feedline.iterators.stream import Labels
+from feedline.iterators.transforms import Outcome, Transform, call_with, not_the_end
+from feedline.iterators.workers.parallelism import parallelism
+
+
+@node
+class RandomMap(Map):
+    seed: Seed
+
+    random = True
+
+    @property
+    def name(self) -> str:
+        return "random_map"
+
+    def settings(self) -> dict[str, Any]:
+        return {"seed": self.seed}
+
+    def unseeded(self) -> Unseeded | None:
+        return self.seed if isinstance(self.seed, Unseeded) else None
+
+    def transform(self, context: Context, labels: Labels) -> Transform:
+        number = count_upstream(self, lambda other: other.seed == self.seed)
+        return _WithGenerators(self.function, context.key(self.seed, "random_map", number, hidden_shards(self, labels)))
+
+
+@dataclass(eq=False)
+class _WithGenerators:
+    function: Callable[..., Any]
+    key: int
+
+    def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
+        words = draws(self.key, np.asarray(labels, np.int64)[:, None] * 4 + np.arange(4))
+        results, generator_for = [], _generator_maker()
+        try:
+            for element, state in zip(block.elements(), words, strict=True):
+                results.append(call_with(self.function, element, generator_for(state)))
+        except Exception as error:
+            return ListBlock(results), not_the_end(error)
+        return ListBlock(results), None
+
+
+class _Hashed:
+    """A seed sequence whose words are already well mixed. `SeedSequence` takes ten times as long to do that again."""
+
+    def __init__(self, words: Any) -> None:
+        self._words = words
+        self._spawner: Any = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        if n_words == len(self._words) and dtype == np.uint64:
+            return self._words
+        return np.random.SeedSequence(self._words).generate_state(n_words, dtype)
+
+    def spawn(self, n_children: int) -> Any:
+        self._spawner = self._spawner or np.random.SeedSequence(self._words)
+        return self._spawner.spawn(n_children)
+
+
+@cache
+def _generator_maker() -> Callable[[Any], Any]:
+    # `numpy.random` is slow to import, so it waits until here.
+    from numpy.random import PCG64, Generator
+    from numpy.random.bit_generator import ISpawnableSeedSequence
+
+    ISpawnableSeedSequence.register(_Hashed)
+    return lambda words: Generator(PCG64(_Hashed(words)))  # type: ignore[arg-type]
+
+
+def make_random_map(source: Node, map_func: Any, seed: Any, calls: Any, executor: Any) -> Node:
+    return RandomMap(source, function("map_func", map_func), parallelism(calls, executor), seed_argument(seed))

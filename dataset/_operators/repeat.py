@@ -1,0 +1,90 @@
+"""`repeat`."""
+
+from __future__ import annotations
+
+import re
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from feedline._operators.concatenate import Chaining
+from feedline.formats.arguments import integer
+from feedline.formats.blocks import Block, Rows, Selection
+from feedline.iterators.context import Context
+from feedline.iterators.indexed import ENDLESS, Counted, gather_by_owner
+from feedline.iterators.plan import INFINITE, UNKNOWN, Gather, Node, Operator, count_upstream, node, walk
+from feedline.iterators.stream import Cursor, Stream
+
+_PASSES_KEPT_OPEN = 4
+
+
+@node
+class Repeat(Operator):
+    count: int | None
+
+    @property
+    def name(self) -> str:
+        return "repeat"
+
+    def settings(self) -> dict[str, Any]:
+        return {"count": self.count}
+
+    def accepts(self, saved: str, current: str) -> bool:
+        match = re.fullmatch(r"repeat\(count=(\d+)\)", saved)
+        return saved == current or (match is not None and (self.count is None or self.count >= int(match[1])))
+
+    def cardinality(self) -> int:
+        each = self.input.cardinality()
+        if each == 0 or self.count == 0:
+            return 0
+        if self.count is None or each == INFINITE:
+            return INFINITE
+        return UNKNOWN if each == UNKNOWN else each * self.count
+
+    def endless(self) -> bool:
+        return self.count is None or (self.count > 0 and self.input.endless())
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        def open_pass(number: int, at: Cursor, last_was_empty: bool) -> Stream | None:
+            # A random filter may empty one pass and not the next, so a counted repeat tries them all.
+            hopeless = last_was_empty and (self.count is None or self.input.cardinality() == 0)
+            return None if hopeless or number == self.count else self.in_pass(context, number).open(self.input, at)
+
+        block = self.input.whole()
+        if block is None:
+            return Chaining(context, cursor, open_pass)
+        length = ENDLESS if (count := self.cardinality()) == INFINITE else count
+        return Counted(context, cursor, length, lambda a, b: Selection(block, np.arange(a, b) % len(block)))
+
+    def in_pass(self, context: Context, number: int) -> Context:
+        """The first pass has the order that the input has alone."""
+        return context.below("repeat", count_upstream(self), number) if number else context
+
+    def indexable(self) -> bool:
+        return self.input.indexable()
+
+    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+        each = self.input.cardinality()
+        if each == INFINITE or not any(stage.random for stage in walk(self.input)):
+            gather = context.gatherer(self.input, resources)
+            return gather if each == INFINITE else lambda positions: gather(positions % each)
+        passes: dict[int, tuple[Gather, ExitStack]] = {}
+
+        def close_passes(keep: int = 0) -> None:
+            while len(passes) > keep:
+                passes.pop(next(iter(passes)))[1].close()
+
+        def gather_in_pass(number: int, positions: Rows) -> Block:
+            if number not in passes:
+                close_passes(_PASSES_KEPT_OPEN - 1)
+                stack = ExitStack()
+                passes[number] = self.in_pass(context, number).gatherer(self.input, stack), stack
+            return passes[number][0](positions % each)
+
+        resources.callback(close_passes)
+        return lambda positions: gather_by_owner(positions // each, positions, gather_in_pass)
+
+
+def make_repeat(source: Node, count: Any) -> Node:
+    return Repeat(source, None if count is None or integer("count", count, -1) == -1 else int(count))

@@ -1,0 +1,82 @@
+"""`scan`. Its checkpoints hold the state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from feedline.formats.blocks import Block, ListBlock, StructBlock
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.structure import copy_values
+from feedline.iterators.calls import PAIR, Calls, unpair
+from feedline.iterators.context import Context
+from feedline.iterators.plan import Operator, function_name, node
+from feedline.iterators.run import probe_spec
+from feedline.iterators.stream import Cursor, Output, Relay, Stream
+from feedline.iterators.transforms import Outcome, not_the_end
+from feedline.iterators.values import decode_value, encode_value, with_types_of
+
+
+@node
+class Scan(Operator):
+    initial_state: Any
+    function: Callable[..., Any]
+
+    keeps_state = True
+
+    @property
+    def name(self) -> str:
+        return "scan"
+
+    def details(self) -> dict[str, Any]:
+        return {"function": function_name(self.function)}
+
+    def content_key(self) -> str:
+        return repr(self.initial_state)
+
+    def spec(self) -> Any:
+        return probe_spec(self)
+
+    def cardinality(self) -> int:
+        return self.input.cardinality()
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        if cursor is None:
+            upstream_cursor, state = None, self.initial_state
+        else:
+            upstream_cursor, state = cursor[0], with_types_of(self.initial_state, decode_value(cursor[1]))
+        return _Scanning(context.scope, Calls(context, self, upstream_cursor, lambda _: _Stepper(self.function, state)))
+
+
+class _Stepper:
+    """Gives the state after each element, and the output. The function gets a copy, which it may change in place."""
+
+    def __init__(self, function: Callable[..., Any], state: Any) -> None:
+        self._function, self._state = function, state
+
+    def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
+        states, outputs, failure = [], [], None
+        try:
+            for element in block.elements():
+                result = self._function(copy_values(self._state), element)
+                if not isinstance(result, tuple | list) or len(result) != 2:
+                    raise InvalidArgumentError(f"scan_func must return (new_state, output), not {result!r:.80}")
+                # The output is often the state itself, and its receiver may change it.
+                self._state = copy_values(result[0])
+                states.append(self._state)
+                outputs.append(result[1])
+        except Exception as error:
+            failure = not_the_end(error)
+        return StructBlock(PAIR, [ListBlock(states), ListBlock(outputs)]), failure
+
+
+class _Scanning(Relay):
+    """The cursor is (the input's, the state)."""
+
+    def _produce(self, limit: int) -> Output | None:
+        chunk = self._upstream.read(limit)
+        if chunk is None:
+            return None
+        state_block, outputs = unpair(chunk.block)
+        states, start, mark = state_block.elements(), chunk.start, chunk.mark
+        return outputs, lambda at: (mark(at), encode_value(states[at - start - 1], "The state of scan"))

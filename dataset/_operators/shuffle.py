@@ -1,0 +1,184 @@
+"""`shuffle(buffer_size)`.
+
+With a buffer of B, step t puts input t + B - 1 into the slot that the step before emptied, and emits a slot drawn
+from the key and t. Every fourth draw is the next of a fixed sweep over all the slots, so whatever came in 4 B steps ago
+has left. A checkpoint therefore needs only t and the input's cursor from that long ago: replaying from there refills
+every slot. At the end of the input, what is left comes out in a keyed permutation.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from feedline.formats import kernels
+from feedline.formats.blocks import Block, Rows
+from feedline.formats.row_store import RowStore
+from feedline.iterators.context import Context
+from feedline.iterators.keys import Seed, Unseeded, derive_key
+from feedline.iterators.pacing import MAX_ROWS
+from feedline.iterators.permutation import permuted
+from feedline.iterators.plan import Operator, Reordering, count_upstream, node
+from feedline.iterators.reader import Trail
+from feedline.iterators.stream import Cursor, Mark, Output, Stream, ended_early
+
+
+@node
+class Reorder(Operator):
+    """What both kinds of shuffle share."""
+
+    seed: Seed
+    reshuffle: bool
+
+    random = True
+
+    @property
+    def name(self) -> str:
+        return "shuffle"
+
+    def settings(self) -> dict[str, Any]:
+        return {"seed": self.seed} | ({} if self.reshuffle else {"reshuffle_each_iteration": False})
+
+    def cardinality(self) -> int:
+        return self.input.cardinality()
+
+    def unseeded(self) -> Unseeded | None:
+        return self.seed if isinstance(self.seed, Unseeded) else None
+
+    def reorders(self) -> Reordering | None:
+        return Reordering(self.unseeded() is None, self.reshuffle)
+
+    def key(self, context: Context, kind: str) -> int:
+        number = count_upstream(self, lambda other: other.seed == self.seed)
+        return context.key(self.seed, kind, number, varies=self.reshuffle)
+
+
+@node
+class Shuffle(Reorder):
+    buffer_size: int
+
+    def settings(self) -> dict[str, Any]:
+        return {"buffer_size": self.buffer_size} | super().settings()
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _Shuffling(context, self, cursor)
+
+
+class _Buffer:
+    """Slots that name cells of a store. Rows are written once and read once, and only the cell numbers move."""
+
+    def __init__(self, size: int, key: int, loaded: int) -> None:
+        self.loaded = loaded
+        self._size, self._key = size, key
+        self._store = RowStore(size + min(size, MAX_ROWS))
+        self._slots: Rows | None = None
+        self._free = np.arange(0)
+        self._emptied = -1
+
+    def fill(self, block: Block) -> None:
+        """Stores inputs from before the first step."""
+        start, self.loaded = self.loaded, self.loaded + len(block)
+        self._store.put(np.arange(start, self.loaded), block, self.loaded)
+
+    def exchange(self, block: Block) -> Rows:
+        """Takes one step for each row of `block`, and returns the cells that those steps emit."""
+        size, count = self._size, len(block)
+        if self._slots is None:
+            self._slots = np.arange(size)
+            self._sweep = permuted(derive_key(self._key, "sweep"), self._slots)
+        if count > len(self._free):
+            self._free = np.concatenate([self._free, np.arange(size + len(self._free), size + count)])
+        cells = self._free[:count]
+        self._store.put(cells, block, size + len(self._free))
+        kernels.exchange(self._key, self.loaded - size + 1, self._sweep, self._slots, cells)
+        self.loaded += count
+        self._emptied = int(cells[-1])
+        return cells
+
+    def remaining(self) -> Rows:
+        cells = np.arange(self.loaded) if self._slots is None else self._slots[self._slots != self._emptied]
+        return permuted(derive_key(self._key, "drain"), cells)
+
+    def rows(self, cells: Rows) -> Block:
+        return self._store.get(cells)
+
+
+class _Shuffling(Stream):
+    """The cursor is (position, the input's at the anchor, where this buffer began, the input's length once known).
+
+    A buffer begins after 0 only if the input goes on past a saved end, as when a `repeat` count was raised.
+    """
+
+    def __init__(self, context: Context, stage: Shuffle, cursor: Cursor) -> None:
+        position, anchor_cursor, base, end = (0, None, 0, None) if cursor is None else cursor
+        super().__init__(context.scope, position)
+        self._size, self._key = stage.buffer_size, stage.key(context, "shuffle")
+        self._spacing = max(1, self._size // 2)
+        self._upstream = self._own(context.open(stage.input, anchor_cursor))
+        self._end_was_saved = end is not None
+        self._begin(base, anchor_cursor)
+        if cursor is not None:
+            target = position + self._size - 1 if end is None else end
+            while self._upstream.position < target:
+                if self._load(min(target - self._upstream.position, MAX_ROWS)) is None:
+                    raise ended_early(self._upstream.position, target)
+            if end is not None:
+                self._drain()
+
+    def _begin(self, base: int, anchor_cursor: Cursor) -> None:
+        self._base = base
+        self._buffer = _Buffer(self._size, self._key, self._upstream.position - base)
+        self._trail = Trail(self._upstream.position, anchor_cursor, self._spacing)
+        self._end: int | None = None
+        # The last anchor and its cursor. Anchors move seldom, so most checkpoints find theirs here.
+        self._memo: list[tuple[int, Cursor]] = [(self._upstream.position, anchor_cursor)]
+
+    def _produce(self, limit: int) -> Output | None:
+        while self._end is None:
+            cells = self._load(limit if self._buffer.loaded >= self._size - 1 else MAX_ROWS)
+            if cells is None:
+                self._drain()
+            elif len(cells):
+                return self._buffer.rows(cells), self._mark()
+        if self.position < self._end:
+            first = len(self._draining) - (self._end - self.position)
+            return self._buffer.rows(self._draining[first : first + limit]), self._mark()
+        if not self._end_was_saved:
+            return None
+        self._end_was_saved = False
+        self._begin(self._end, self._last_mark(self._end))
+        return self._produce(limit)
+
+    def _load(self, limit: int) -> Rows | None:
+        """Reads once. Returns the cells that come out, which are none while filling, or None at the input's end."""
+        unfilled = self._size - 1 - self._buffer.loaded
+        chunk = self._upstream.read(min(limit, unfilled) if unfilled > 0 else limit)
+        if chunk is None:
+            return None
+        self._trail.add(chunk.stop, chunk.mark)
+        self._last_mark = chunk.mark
+        if unfilled <= 0:
+            return self._buffer.exchange(chunk.block)
+        self._buffer.fill(chunk.block)
+        return np.arange(0)
+
+    def _drain(self) -> None:
+        self._end, self._draining = self._upstream.position, self._buffer.remaining()
+
+    def _mark(self) -> Mark:
+        size, spacing, base, end, memo = self._size, self._spacing, self._base, self._end, self._memo
+
+        def anchor_at(position: int) -> int:
+            steps = position if end is None else end - size + 1
+            return max(base, (steps - 3 * size) // spacing * spacing)
+
+        trail = self._trail.since(anchor_at(self.position + 1))
+
+        def mark(position: int) -> Cursor:
+            anchor, known = anchor_at(position), memo[0]
+            if known[0] != anchor:
+                known = memo[0] = (anchor, trail(anchor))
+            return (position, known[1], base, end)
+
+        return mark

@@ -1,0 +1,119 @@
+"""`split`: each element belongs to the part in whose interval its hash falls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from feedline._operators.filter import Selecting, keep_where
+from feedline._traps import refuse_varying_order
+from feedline.formats.arguments import integer
+from feedline.formats.blocks import Block, Rows
+from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.context import Context
+from feedline.iterators.indexed import Gathered
+from feedline.iterators.keys import derive_key
+from feedline.iterators.permutation import uniforms
+from feedline.iterators.plan import UNKNOWN, Gather, Node, Operator, count_upstream, function_name, node
+from feedline.iterators.stream import Chunk, Cursor, Stream
+from feedline.iterators.values import encode_value, identity_of
+
+# Random access counts the members of each stretch of this many positions, and keeps only the counts.
+_STRETCH = 1 << 16
+_STRETCHES_KEPT = 256
+
+
+@node
+class Split(Operator):
+    interval: tuple[float, float]
+    seed: int
+    key: Callable[..., Any] | None
+
+    def __post_init__(self) -> None:
+        if self.key is None:
+            refuse_varying_order(self.input)
+
+    @property
+    def name(self) -> str:
+        return "split"
+
+    def settings(self) -> dict[str, Any]:
+        return {"interval": self.interval, "seed": self.seed, "by": "position" if self.key is None else "key"}
+
+    def details(self) -> dict[str, Any]:
+        return {} if self.key is None else {"function": function_name(self.key)}
+
+    def cardinality(self) -> int:
+        return int(self._members_before[-1]) if self.indexable() else UNKNOWN
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        if self.key is not None:
+            return keep_where(context, self, cursor, self._has_key)
+        if context.can_index(self):
+            return Gathered(context, self, cursor, self.gatherer)
+
+        def choose(chunk: Chunk) -> tuple[Block, Rows]:
+            return chunk.block, self._members(chunk.start, chunk.stop) - chunk.start
+
+        guarded = context._replace(guards=(*context.guards, refuse_varying_order))
+        return Selecting(context, cursor, lambda at: guarded.open(self.input, at), choose)
+
+    def indexable(self) -> bool:
+        return self.key is None and self.input.indexable() and not self.input.endless()
+
+    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+        gather, before = context.gatherer(self.input, resources), self._members_before
+
+        @lru_cache(_STRETCHES_KEPT)
+        def offsets_in(stretch: int) -> Any:
+            return (self._members(stretch * _STRETCH, (stretch + 1) * _STRETCH) % _STRETCH).astype(np.uint16)
+
+        def gather_members(positions: Rows) -> Block:
+            stretches, found = np.searchsorted(before, positions, "right") - 1, np.empty_like(positions)
+            for stretch in np.unique(stretches).tolist():
+                inside = stretches == stretch
+                found[inside] = offsets_in(stretch)[positions[inside] - before[stretch]]
+            return gather(found + stretches * _STRETCH)
+
+        return gather_members
+
+    @cached_property
+    def _members_before(self) -> Rows:
+        length = self.input.cardinality()
+        counts = [len(self._members(start, min(start + _STRETCH, length))) for start in range(0, length, _STRETCH)]
+        return np.cumsum([0, *counts])
+
+    @cached_property
+    def _hash_key(self) -> int:
+        """Splitting a part again with the same seed must not reuse the draws that chose it."""
+        return derive_key(self.seed, "split", count_upstream(self))
+
+    def _members(self, start: int, stop: int) -> Rows:
+        places = uniforms(self._hash_key, np.arange(start, stop))
+        return np.flatnonzero((places >= self.interval[0]) & (places < self.interval[1])) + start
+
+    def _has_key(self, *arguments: Any) -> bool:
+        assert self.key is not None
+        encoded = ascii(encode_value(identity_of(self.key(*arguments)), "The key of split"))
+        return self.interval[0] <= (derive_key(self._hash_key, encoded) >> 11) * 2.0**-53 < self.interval[1]
+
+
+def intervals_of(fractions: Any) -> list[tuple[float, float]]:
+    try:
+        shares = [float(share) for share in fractions] if isinstance(fractions, Iterable) else []
+    except (TypeError, ValueError):
+        shares = []
+    if not shares or min(shares) < 0 or not math.isclose(math.fsum(shares), 1, abs_tol=1e-6):
+        raise InvalidArgumentError(f"fractions must be shares that add up to 1, such as [0.9, 0.1], not {fractions!r}")
+    edges = [min(edge, 1.0) for edge in accumulate(shares[:-1], initial=0.0)]
+    return list(pairwise([*edges, 1.0]))
+
+
+def make_split(source: Node, interval: tuple[float, float], seed: Any, key: Callable[..., Any] | None) -> Node:
+    return Split(source, interval, integer("seed", seed), key)

@@ -1,0 +1,95 @@
+"""`take` and `take_while`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from feedline._operators.filter import Truth
+from feedline.formats.arguments import integer
+from feedline.iterators.calls import Calls, unpair
+from feedline.iterators.context import Context
+from feedline.iterators.indexed import ENDLESS
+from feedline.iterators.plan import INFINITE, Gather, Node, Operator, function_name, node
+from feedline.iterators.stream import Cursor, Labels, Mark, Output, Relay, Stream
+from feedline.iterators.transforms import EachElement
+
+
+@node
+class Take(Operator):
+    count: int
+
+    @property
+    def name(self) -> str:
+        return "take"
+
+    def settings(self) -> dict[str, Any]:
+        return {"count": self.count}
+
+    def cardinality(self) -> int:
+        available = self.input.cardinality() if self.count else 0
+        return available if self.count < 0 else self.count if available == INFINITE else min(self.count, available)
+
+    def endless(self) -> bool:
+        return self.count < 0 and self.input.endless()
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _Taking(context, context.open(self.input, cursor), ENDLESS if self.count < 0 else self.count)
+
+    def indexable(self) -> bool:
+        return self.input.indexable()
+
+    def labels(self) -> Labels:
+        return self.input.labels()
+
+    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+        return context.gatherer(self.input, resources)
+
+
+class _Taking(Relay):
+    def __init__(self, context: Context, upstream: Stream, count: int) -> None:
+        super().__init__(context.scope, upstream)
+        self._count = count
+
+    def discard(self, count: int) -> Mark | None:
+        mark = self._upstream.discard(min(count, self._count - self.position))
+        self.position = self._upstream.position
+        return mark
+
+    def _produce(self, limit: int) -> Output | None:
+        return super()._produce(min(limit, self._count - self.position)) if self.position < self._count else None
+
+
+@node
+class TakeWhile(Operator):
+    predicate: Callable[..., Any]
+
+    keeps_state = True
+
+    @property
+    def name(self) -> str:
+        return "take_while"
+
+    def details(self) -> dict[str, Any]:
+        return {"function": function_name(self.predicate)}
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        verdicts = Calls(context, self, cursor, lambda _: EachElement(Truth(self.predicate)), paired=True)
+        return _TakingWhile(context.scope, verdicts)
+
+
+class _TakingWhile(Relay):
+    _refused = False
+
+    def _produce(self, limit: int) -> Output | None:
+        if self._refused or (chunk := self._upstream.read(limit)) is None:
+            return None
+        elements, verdicts = unpair(chunk.block)
+        count = [*verdicts.elements(), False].index(False)
+        self._refused = count < len(elements)
+        return (elements.slice(0, count), chunk.mark) if count else None
+
+
+def make_take(source: Node, count: Any) -> Node:
+    return Take(source, integer("count", count, -1))

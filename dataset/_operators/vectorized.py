@@ -1,0 +1,88 @@
+"""`map(vectorized=True)`: calling a function on batches of whatever size is at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from feedline.formats.batching import dense_batches, make_batches
+from feedline.formats.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.ragged import Ragged
+from feedline.formats.structure import leaves, map_leaves
+from feedline.formats.unbatching import rows_of
+from feedline.iterators.transforms import Outcome, call_with, join_results, not_the_end
+
+
+@dataclass(eq=False)
+class Vectorized:
+    function: Callable[..., Any]
+
+    def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
+        pieces: list[Block] = []
+        for run in _alike_runs(block.resolve()):
+            if (error := self._apply(run, pieces)) is not None:
+                return join_results(pieces), error
+        return join_results(pieces), None
+
+    def _apply(self, block: Block, pieces: list[Block]) -> Exception | None:
+        """Halves a batch that fails, to find the row at fault and keep those before it."""
+        try:
+            result = call_with(self.function, make_batches(block, len(block), dense_batches)[0])
+        except Exception as error:
+            if len(block) == 1:
+                return not_the_end(error)
+        else:
+            return _append_rows(result, len(block), pieces)
+        middle = len(block) // 2
+        return self._apply(block.slice(0, middle), pieces) or self._apply(block.slice(middle, len(block)), pieces)
+
+
+def _append_rows(result: Any, expected: int, pieces: list[Block]) -> Exception | None:
+    try:
+        # The function may write its next result into the same array.
+        rows = rows_of(map_leaves(_own_copy, result), "A vectorized map")
+    except InvalidArgumentError as error:
+        return error
+    if len(rows) != expected:
+        return InvalidArgumentError(
+            f"A vectorized map must return one row for each it gets, but it returned {len(rows)} for {expected}"
+        )
+    pieces.append(rows)
+    return None
+
+
+def _own_copy(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray | Ragged) else leaf
+
+
+def _alike_runs(block: Block) -> Iterator[Block]:
+    """Cuts `block` wherever a dtype or shape changes, so that no row is promoted by its neighbours."""
+    if _is_uniform(block):
+        yield block
+        return
+    for _, run in groupby(block.elements(), _signature):
+        yield ListBlock(list(run))
+
+
+def _is_uniform(block: Block) -> bool:
+    if isinstance(block, StructBlock):
+        return all(map(_is_uniform, block.children))
+    if isinstance(block, ListBlock):
+        kinds = set(map(type, block.items))
+        return len(kinds) == 1 and issubclass(kinds.pop(), int | float | str | bytes | np.number)
+    return isinstance(block, StringBlock) or (isinstance(block, ArrayBlock) and block.array.dtype.kind != "O")
+
+
+def _signature(element: Any) -> Any:
+    return [(path, _leaf_signature(leaf)) for path, leaf in leaves(element)]
+
+
+def _leaf_signature(leaf: Any) -> Any:
+    if isinstance(leaf, list):
+        return len(leaf), {repr(_leaf_signature(item)) if isinstance(item, list) else type(item) for item in leaf}
+    return type(leaf), getattr(leaf, "shape", None), getattr(leaf, "dtype", None)

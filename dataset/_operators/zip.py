@@ -1,0 +1,66 @@
+"""`zip`."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any
+
+from feedline.formats.blocks import tree_block
+from feedline.formats.structure import leaves, path_text, with_leaves
+from feedline.iterators.context import Context
+from feedline.iterators.plan import INFINITE, UNKNOWN, Combiner, Gather, node
+from feedline.iterators.reader import Reader
+from feedline.iterators.stream import Cursor, Output, Stream
+
+
+@node
+class Zip(Combiner):
+    # A tree with a leaf for each member.
+    structure: Any
+
+    @property
+    def name(self) -> str:
+        return "zip"
+
+    def settings(self) -> dict[str, Any]:
+        return {"keys": "".join(path_text(path).removeprefix("element") for path, _ in leaves(self.structure))}
+
+    def spec(self) -> Any:
+        return with_leaves(self.structure, [member.spec() for member in self.members])
+
+    def cardinality(self) -> int:
+        counts = [count for member in self.members if (count := member.cardinality()) != INFINITE]
+        return 0 if 0 in counts else UNKNOWN if UNKNOWN in counts else min(counts, default=INFINITE)
+
+    def endless(self) -> bool:
+        return all(member.endless() for member in self.members)
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _Zipping(context, self, cursor)
+
+    def indexable(self) -> bool:
+        return all(member.indexable() for member in self.members)
+
+    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+        gathers = [context.gatherer(member, resources) for member in self.members]
+        return lambda positions: tree_block(with_leaves(self.structure, [gather(positions) for gather in gathers]))
+
+
+class _Zipping(Stream):
+    """The cursor holds each member's."""
+
+    def __init__(self, context: Context, stage: Zip, cursor: Cursor) -> None:
+        super().__init__(context.scope, 0)
+        self._structure = stage.structure
+        pairs = zip(stage.members, cursor or [None] * len(stage.members), strict=True)
+        self._readers = [self._own(Reader(context.open(member, at), at)) for member, at in pairs]
+        self.position = self._readers[0].position
+
+    def _produce(self, limit: int) -> Output | None:
+        # Each member is asked only for what those before it have, so none is read past the end of another.
+        for reader in self._readers:
+            limit = min(limit, reader.available or reader.read_more(limit))
+            if not limit:
+                return None
+        blocks, marks = zip(*[reader.take(limit) for reader in self._readers], strict=True)
+        return tree_block(with_leaves(self._structure, blocks)), lambda position: [mark(position) for mark in marks]

@@ -1,0 +1,119 @@
+"""Reading records from files, whatever the format: an interleave of one child for each file."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+from feedline._sources.paths import Paths, describe_files
+from feedline.formats.blocks import StringBlock, StructBlock, object_array
+from feedline.formats.errors import DataLossError, InvalidArgumentError
+from feedline.formats.records import RecordFormat
+from feedline.iterators.calls import PAIR
+from feedline.iterators.context import Context
+from feedline.iterators.interleaving import DEFAULT_CYCLE, Interleaving
+from feedline.iterators.plan import AUTOTUNE, Node, Operator, node
+from feedline.iterators.run import probe_spec
+from feedline.iterators.specs import TensorSpec
+from feedline.iterators.stream import Cursor, Output, Stream
+
+
+class Reading(NamedTuple):
+    """How each file is read. `record_spec` is None where only the data can tell."""
+
+    call: str
+    format: RecordFormat
+    record_spec: Any
+    with_keys: bool
+    on_corrupt: str
+
+
+@node
+class Files(Operator):
+    """The records of the files that its input names."""
+
+    reading: Reading
+    parallel_reads: int
+
+    takes_inputs = True
+
+    @property
+    def name(self) -> str:
+        return self.reading.call
+
+    @property
+    def cycle_length(self) -> int:
+        return DEFAULT_CYCLE if self.parallel_reads == AUTOTUNE else max(1, self.parallel_reads)
+
+    def settings(self) -> dict[str, Any]:
+        options = {"with_keys": self.reading.with_keys, "on_corrupt": self.reading.on_corrupt}
+        return self.reading.format.settings() | options | {"num_parallel_reads": self.cycle_length}
+
+    def spec(self) -> Any:
+        if self.reading.record_spec is None:
+            return probe_spec(self)
+        return (TensorSpec((), str), self.reading.record_spec) if self.reading.with_keys else self.reading.record_spec
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        if isinstance(self.input, Paths) and self.input.cardinality() == 1:
+            return self._one_file(self.input.paths[0]).open(context, cursor)
+        threads = self.parallel_reads if self.cycle_length > 1 else 0
+        return Interleaving(
+            context,
+            self,
+            cursor,
+            lambda at: context.open(self.input, at),
+            self._one_file,
+            self.cycle_length,
+            1,
+            threads,
+        )
+
+    def _one_file(self, path: Any) -> Node:
+        if not isinstance(path, str | bytes | os.PathLike):
+            raise InvalidArgumentError(f"{self.name} needs a dataset of paths, and this one gave {path!r:.80}")
+        return _OneFile(os.fsdecode(path), self.reading)
+
+
+@node
+class _OneFile(Node):
+    path: str
+    reading: Reading
+
+    @property
+    def name(self) -> str:
+        return self.reading.call
+
+    def settings(self) -> dict[str, Any]:
+        return describe_files([self.path])
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _FileStream(context, self.path, self.reading, cursor)
+
+
+class _FileStream(Stream):
+    """The cursor is (position, the format's place)."""
+
+    def __init__(self, context: Context, path: str, reading: Reading, cursor: Cursor) -> None:
+        position, place = (0, None) if cursor is None else cursor
+        super().__init__(context.scope, position)
+        self._path, self._with_keys = path, reading.with_keys
+        if context.opened_files is not None:
+            context.opened_files.add(path)
+
+        def on_damage(error: DataLossError) -> None:
+            if reading.on_corrupt != "skip":
+                raise error
+            context.count_drop(f"damaged data in {path}", error)
+
+        self._records = self._own(reading.format.read(path, place, on_damage))
+
+    def _produce(self, limit: int) -> Output | None:
+        records = next(self._records, None)
+        if records is None:
+            return None
+        (block, place_after), start = records, self.position
+        if self._with_keys:
+            keys = [f"{self._path}:{place_after(row)[0]}" for row in range(len(block))]
+            block = StructBlock(PAIR, [StringBlock(object_array(keys)), block])
+        return block, lambda position: (position, place_after(position - start - 1))

@@ -1,0 +1,172 @@
+"""`from_generator`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from feedline.formats.blocks import ListBlock
+from feedline.formats.errors import CheckpointError, InvalidArgumentError
+from feedline.formats.stacking import as_array
+from feedline.formats.structure import Path, branch_of, copy_arrays, outline, path_text
+from feedline.iterators.context import Context
+from feedline.iterators.indexed import position_mark
+from feedline.iterators.pacing import Pacer
+from feedline.iterators.plan import Node, function_name, node
+from feedline.iterators.run import probe_spec
+from feedline.iterators.specs import TensorSpec, spec_from
+from feedline.iterators.stream import Cursor, Output, Stream
+from feedline.iterators.transforms import not_the_end
+from feedline.iterators.values import decode_value, encode_value
+
+_READ_SECONDS = 0.01
+
+
+@node
+class Generator(Node):
+    generator: Callable[..., Iterable[Any]]
+    arguments: tuple[Any, ...] = ()
+    signature: Any = None
+    # Generators often yield one buffer again and again.
+    copies: bool = True
+
+    on_demand = True
+
+    @property
+    def name(self) -> str:
+        return "from_generator"
+
+    def details(self) -> dict[str, Any]:
+        return {"function": function_name(self.generator)}
+
+    def settings(self) -> dict[str, Any]:
+        numbers = [value for value in self.arguments if isinstance(value, int | float | np.number)]
+        return {"args": " ".join(map(str, numbers))} if numbers else {}
+
+    def content_key(self) -> str:
+        return repr([value for value in self.arguments if isinstance(value, str | bytes)])
+
+    def spec(self) -> Any:
+        return probe_spec(self) if self.signature is None else self.signature
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _Pulling(context, self, cursor)
+
+
+class _Pulling(Stream):
+    """The cursor is (position,), with the iterator's own state after it if it keeps one."""
+
+    def __init__(self, context: Context, plan: Generator, cursor: Cursor) -> None:
+        super().__init__(context.scope, 0)
+        self._plan, self._pacer = plan, Pacer()
+        try:
+            iterator: Any = iter(plan.generator(*plan.arguments))
+        except StopIteration as error:
+            raise not_the_end(error) from error
+        self._iterator: Any = iterator
+        self._stateful = hasattr(self._iterator, "state_dict") and hasattr(self._iterator, "load_state_dict")
+        if cursor is not None and self._stateful and len(cursor) > 1:
+            self.position = cursor[0]
+            self._iterator.load_state_dict(decode_value(cursor[1]))
+        elif cursor is not None:
+            self.replay(cursor[0])
+
+    def close(self) -> None:
+        # Dropping a generator runs its `finally` blocks, unless the user has kept it to go on with.
+        self._iterator = iter(())
+
+    def _produce(self, limit: int) -> Output | None:
+        plan, start = self._plan, self.position
+        limit, deadline = self._pacer.start(limit), perf_counter() + _READ_SECONDS
+        items: list[Any] = []
+        states: list[Any] = []
+        try:
+            for item in self._iterator:
+                item = copy_arrays(item) if plan.copies else item
+                item = item if plan.signature is None else _conformed(item, plan.signature, ())
+                if self._stateful:
+                    states.append(self._saved_state())
+                items.append(item)
+                if len(items) == limit or perf_counter() > deadline:
+                    break
+            else:
+                self._iterator = iter(())
+        except Exception as error:
+            error.add_note(
+                f"while running from_generator({function_name(plan.generator)}) on element {start + len(items)}"
+            )
+            if not items:
+                raise
+            self._fail_next(error)
+        if not items:
+            return None
+        block = ListBlock(items)
+        if limit > 1 or self._pacer.rows == 1:
+            self._pacer.finish(block)
+
+        def mark(position: int) -> Cursor:
+            state = states[position - start - 1]
+            if isinstance(state, CheckpointError):
+                raise state
+            return (position, state)
+
+        return block, mark if self._stateful else position_mark
+
+    def _saved_state(self) -> Any:
+        try:
+            return encode_value(self._iterator.state_dict(), "The state_dict of the generator's iterator")
+        except CheckpointError as error:
+            return error.with_traceback(None)
+
+
+def _conformed(value: Any, spec: Any, path: Path) -> Any:
+    """`value` with the dtypes that the user declared."""
+    branch = branch_of(spec)
+    if branch is None:
+        return _conformed_leaf(value, spec, path)
+    if isinstance(spec, tuple) and isinstance(value, tuple | list) and len(value) == len(spec):
+        value = branch.build(value)
+    if not branch.matches(branch_of(value)):
+        raise InvalidArgumentError(
+            f"The generator's {path_text(path)} is {outline(value)}, but {outline(spec)} was declared"
+        )
+    return branch.build(
+        _conformed(child, child_spec, (*path, key))
+        for key, child, child_spec in zip(branch.keys, branch.children(value), branch.children(spec), strict=True)
+    )
+
+
+def _conformed_leaf(value: Any, spec: TensorSpec, path: Path) -> Any:
+    if spec.dtype is object:
+        return value
+    array = as_array(list(value) if isinstance(value, tuple) else value, path)
+    if spec.shape is not None and not spec.shape.is_compatible_with(array.shape):
+        raise InvalidArgumentError(
+            f"The generator's {path_text(path)} has shape {array.shape}, but {spec} was declared"
+        )
+    if isinstance(spec.dtype, np.dtype):
+        if array.dtype.kind != "O" or not array.size:
+            with np.errstate(invalid="ignore"):
+                cast = array.astype(spec.dtype, copy=False)
+            if cast is array or spec.dtype.kind not in "biu" or (cast == array).all():
+                return cast[()]
+    elif all(isinstance(item, str | bytes) for item in array.flat):
+        return array[()]
+    raise InvalidArgumentError(f"The generator's {path_text(path)} is {value!r:.80}, which does not fit {spec}")
+
+
+def make_generator(generator: Any, types: Any, shapes: Any, arguments: tuple[Any, ...], signature: Any) -> Node:
+    if not callable(generator):
+        raise InvalidArgumentError(
+            f"from_generator takes a function that starts an iteration, not a {type(generator).__name__}, which could "
+            "be read only once. Pass the generator function without calling it, and its arguments as args=."
+        )
+    if signature is not None and (types is not None or shapes is not None):
+        raise InvalidArgumentError("Give output_signature, or output_types and output_shapes, and not both")
+    if types is None and shapes is not None:
+        raise InvalidArgumentError("output_shapes needs output_types")
+    declared = types if signature is None else signature
+    return Generator(generator, arguments, None if declared is None else spec_from(declared, shapes))

@@ -1,0 +1,47 @@
+"""`from_sequence`: a map from indexes to items, so that only the items that are wanted get looked up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from feedline._operators.map import Map
+from feedline._sources.range import Range
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.structure import copy_arrays
+from feedline.iterators.plan import Node, node
+from feedline.iterators.workers.parallelism import SERIAL
+
+
+@dataclass(eq=False)
+class _Lookup:
+    sequence: Any
+
+    def __call__(self, index: Any) -> Any:
+        return copy_arrays(self.sequence[int(index)])
+
+
+@node
+class FromSequence(Map):
+    takes_inputs = True
+
+    @property
+    def name(self) -> str:
+        return "from_sequence"
+
+    def details(self) -> dict[str, Any]:
+        assert isinstance(self.function, _Lookup)
+        return {"function": type(self.function.sequence).__name__}
+
+
+def make_sequence(obj: Any) -> Node:
+    if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")):
+        raise InvalidArgumentError(
+            f"from_sequence needs __len__ and __getitem__, which {type(obj).__name__} lacks. Use from_generator."
+        )
+    if isinstance(obj, Mapping) and obj and 0 not in obj:
+        raise InvalidArgumentError(
+            "from_sequence looks up 0, 1, 2 and so on. For a dict of columns, use from_tensor_slices."
+        )
+    return FromSequence(Range(0, len(obj), 1), _Lookup(obj), SERIAL)

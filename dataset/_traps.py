@@ -1,0 +1,80 @@
+"""Pipelines that run without complaint and train on the wrong data. They are caught when they are built."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator
+from types import FrameType
+
+from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.plan import Node, Reordering
+
+
+def refuse_unseeded_order(plan: Node) -> None:
+    for stage, reordering in _reorderings(plan):
+        if not reordering.seeded:
+            raise InvalidArgumentError(
+                f"shard comes after {_call(stage)} without a seed, so each rank would deal from another order, and "
+                "elements would be lost and repeated. Give every rank the same seed=, or shard first."
+            )
+
+
+def refuse_varying_order(plan: Node) -> None:
+    for stage, reordering in _reorderings(plan):
+        if reordering.varies or not reordering.seeded:
+            raise InvalidArgumentError(
+                f"split goes by position, but the order after {_call(stage)} varies, so the parts would leak into "
+                "each other. Split before shuffling (for list_files, pass shuffle=False), or pass key=."
+            )
+
+
+def warn_if_skip_leaks(plan: Node) -> None:
+    if any(reordering.varies and stage.name == "shuffle" for stage, reordering in _reorderings(plan)):
+        _warn(
+            "skip after a shuffle that reshuffles passes over other elements in each epoch, so a take/skip pair leaks "
+            "validation data into training. Use split, or reshuffle_each_iteration=False."
+        )
+
+
+def warn_if_cache_freezes(plan: Node) -> None:
+    if random := [stage for stage in _unfrozen(plan) if stage.random]:
+        _warn(f"cache after {_call(random[0])} repeats one random outcome in every epoch. Cache first, then randomize.")
+
+
+def replays_its_order(plan: Node) -> bool:
+    """Whether the user asked for a new order each epoch, and a new plain iterator does not give one."""
+    varying = [reordering for _, reordering in _reorderings(plan) if reordering.varies]
+    return bool(varying) and all(reordering.seeded for reordering in varying)
+
+
+def warn_of_replay() -> None:
+    _warn(
+        "This seeded dataset is being read from its start again, and gives the same order again. For a new order in "
+        "each epoch, iterate over ds.with_epoch(epoch), or keep one iterator and call its next_epoch()."
+    )
+
+
+def _unfrozen(plan: Node) -> Iterator[Node]:
+    stack = [plan]
+    while stack:
+        stage = stack.pop()
+        yield stage
+        stack.extend(() if stage.freezes else stage.inputs)
+
+
+def _reorderings(plan: Node) -> list[tuple[Node, Reordering]]:
+    return [(stage, reordering) for stage in _unfrozen(plan) if (reordering := stage.reorders())]
+
+
+def _call(stage: Node) -> str:
+    return "list_files" if stage.name == "shuffle" and stage.inputs[0].name == "list_files" else stage.name
+
+
+def _warn(message: str) -> None:
+    """Points at the user's line, however deep in the library this is."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "feedline":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

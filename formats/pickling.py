@@ -1,0 +1,63 @@
+"""Pickles that hold lambdas, closures and what `__main__` defines, and hold memory maps by path."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import sys
+import types
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+
+def dumps(value: Any, buffer_callback: Callable[[Any], bool] | None = None) -> bytes:
+    file = io.BytesIO()
+    _pickler()(file, protocol=5, buffer_callback=buffer_callback).dump(value)
+    return file.getvalue()
+
+
+@cache
+def _pickler() -> Any:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, np.memmap):
+                return _by_path(value)
+            if isinstance(value, types.FunctionType | type):
+                module = sys.modules.get(value.__module__)
+                if module is not None and not _importable(module.__name__):
+                    cloudpickle.register_pickle_by_value(module)
+            return super().reducer_override(value)
+
+    return Pickler
+
+
+@cache
+def _importable(name: str) -> bool:
+    """Whether a new process would find the module. One that was loaded from a path, as by pytest, is sent by value."""
+    top = name.partition(".")[0]
+    if top == "__main__" or top in sys.stdlib_module_names or not getattr(sys.modules[name], "__file__", None):
+        return True
+    return any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+
+
+def _by_path(view: np.memmap[Any, Any]) -> Any:
+    root: Any = view
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    # Changes to a copy-on-write map are not in its file.
+    if not isinstance(root.base, mmap.mmap) or view.filename is None or view.mode == "c":
+        return np.asarray(view).__reduce_ex__(5)
+    start = view.ctypes.data - root.ctypes.data
+    return (_map_again, (str(view.filename), root.offset, root.nbytes, start, view.dtype, view.shape, view.strides))
+
+
+def _map_again(path: str, offset: int, size: int, start: int, dtype: Any, shape: Any, strides: Any) -> Any:
+    root = np.memmap(path, np.uint8, "r", offset, (size,))
+    view: Any = np.ndarray.__new__(np.memmap, shape, dtype, root, start, strides)
+    view.filename, view.mode, view.offset = root.filename, "r", offset
+    return view

@@ -1,0 +1,114 @@
+"""Python values to one array with a new first axis: the rules of a batch's dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from feedline.formats.blocks import Array, object_array
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.ragged import Ragged
+from feedline.formats.structure import Path, branch_of, outline, path_text
+
+_STRINGS = frozenset({str, bytes})
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_ARRAY_LIKE = frozenset({np.ndarray, list})
+
+
+def stack(values: list[Any], path: Path = ()) -> Array:
+    """A new, C-contiguous array of `values`, which are leaves of one shape."""
+    kinds = set(map(type, values))
+    if kinds <= _STRINGS:
+        return object_array(values)
+    if all(issubclass(kind, _NUMBERS) for kind in kinds):
+        only = next(iter(kinds))
+        if len(kinds) == 1 and issubclass(only, np.generic) and only is not np.timedelta64:
+            return np.fromiter(values, only, len(values))
+        return np.array(values)
+    if kinds <= _ARRAY_LIKE and _starts_numeric(values[0]):
+        try:
+            array = np.array(values, order="C")
+        except ValueError:
+            pass
+        else:
+            if array.dtype.kind in "biufc" and array.size:
+                return array
+    arrays = [as_array(value, path) for value in values]
+    for number, array in enumerate(arrays):
+        if array.shape != arrays[0].shape:
+            raise unequal_shapes(path, arrays[0].shape, array.shape, number)
+    stacked = np.empty((len(arrays), *arrays[0].shape), common_dtype(values, arrays))
+    for number, array in enumerate(arrays):
+        stacked[number, ...] = array
+    return stacked
+
+
+def as_array(value: Any, path: Path = ()) -> Array:
+    """One leaf as an array, not copied if it is one. Strings and other objects become object arrays."""
+    if isinstance(value, list):
+        return _list_as_array(value, path)
+    if isinstance(value, str | bytes):
+        return _boxed(value.item() if isinstance(value, np.generic) else value)
+    if isinstance(value, Ragged):
+        raise InvalidArgumentError(f"{path_text(path)} is a Ragged. Use ragged_batch, or map it with to_dense first.")
+    if isinstance(value, _NUMBERS) or (hasattr(value, "__array__") and not isinstance(value, type)):
+        array = np.asarray(value)
+        return array.astype(object) if array.dtype.kind in "SUT" else array
+    return _boxed(value)
+
+
+def common_dtype(values: list[Any], arrays: list[Array]) -> np.dtype[Any]:
+    """NumPy's promotion over the arrays made from `values`. An empty list has no dtype, so it does not count."""
+    dtypes = {array.dtype for value, array in zip(values, arrays, strict=True) if array.size or type(value) is not list}
+    try:
+        return np.result_type(*dtypes) if dtypes else np.dtype(np.float64)
+    except TypeError:
+        return np.dtype(object)
+
+
+def unequal_shapes(path: Path, first: tuple[int, ...], other: tuple[int, ...], number: int) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"Cannot batch {path_text(path)}: it has shape {first} in the batch's first element and shape {other} in "
+        f"element {number}. Use padded_batch or ragged_batch where sizes vary."
+    )
+
+
+def unequal_structures(path: Path, first: Any, other: Any, number: int) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"Cannot batch {path_text(path)}: it is {outline(first)} in the batch's first element and {outline(other)} "
+        f"in element {number}. Give every element the same structure."
+    )
+
+
+def check_leaves(values: list[Any], path: Path) -> None:
+    """Raises if some of `values`, whose first is a leaf, are tuples or dicts."""
+    if len(set(map(type, values))) > 1:
+        for number, value in enumerate(values):
+            if branch_of(value) is not None:
+                raise unequal_structures(path, values[0], value, number)
+
+
+def _list_as_array(items: list[Any], path: Path) -> Array:
+    if not items:
+        return np.empty(0)
+    try:
+        return stack([list(item) if isinstance(item, tuple) else item for item in items], path)
+    except InvalidArgumentError:
+        shapes = list(dict.fromkeys(as_array(list(x) if isinstance(x, tuple) else x, path).shape for x in items))
+        raise InvalidArgumentError(
+            f"{path_text(path)} is a list with items of shapes {shapes[0]} and {shapes[-1]}, and a list counts as one "
+            "array. For separate values, use a tuple: (image, label), not [image, label]."
+        ) from None
+
+
+def _starts_numeric(value: Any) -> bool:
+    while type(value) is list and value:
+        value = value[0]
+    return value.dtype.kind in "biufc" if isinstance(value, np.ndarray) else isinstance(value, _NUMBERS)
+
+
+def _boxed(value: Any) -> Array:
+    box = np.empty((), object)
+    box[()] = value
+    return box

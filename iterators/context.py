@@ -1,0 +1,121 @@
+"""What a node is opened with: where it stands in the run, and what stages downstream ask of it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from time import perf_counter
+from typing import NamedTuple
+
+from feedline.formats.blocks import Block, Rows
+from feedline.formats.errors import CheckpointError, WorkerError
+from feedline.iterators.keys import Seed, Unseeded, derive_key
+from feedline.iterators.plan import Gather, Node, stages, walk
+from feedline.iterators.scope import Scope
+from feedline.iterators.stream import Cursor, Meter, Stream
+
+logger = logging.getLogger("feedline")
+
+
+class Shared:
+    """What all the streams of one iterator share."""
+
+    def __init__(self, meters: dict[Node, Meter], *, serial: bool = False) -> None:
+        self.meters = meters
+        # Only one element is wanted, so no threads or processes are started.
+        self.serial = serial
+        # A generator is open, so nothing may be read before it is asked for.
+        self.on_demand = serial
+
+
+class Tolerance(NamedTuple):
+    """The errors that an `ignore_errors` downstream lets functions drop."""
+
+    exceptions: tuple[type[BaseException], ...]
+    max_errors: int | None
+
+    def covers(self, error: BaseException) -> bool:
+        return isinstance(error, self.exceptions) and not isinstance(error, WorkerError | CheckpointError)
+
+
+class Context(NamedTuple):
+    shared: Shared
+    scope: Scope
+    epoch: int
+    entropy: int
+    seeds: dict[Unseeded, int]
+    meter: Meter
+    # The pass of each `repeat` and the number of each interleaved child on the way here.
+    path: tuple[object, ...] = ()
+    tolerances: tuple[Tolerance, ...] = ()
+    # Checks that stages downstream make of each dataset that a user's function returns.
+    guards: tuple[Callable[[Node], None], ...] = ()
+    # Where a cache downstream learns which files were read.
+    opened_files: set[str] | None = None
+
+    def open(self, plan: Node, cursor: Cursor) -> Stream:
+        """Opens `plan`, and has its work counted in `stats()`."""
+        meter = self.shared.meters.get(plan)
+        if meter is None:
+            return plan.open(self, cursor)
+        stream = plan.open(self._replace(meter=meter), cursor)
+        stream.meter = meter
+        return stream
+
+    def gatherer(self, plan: Node, resources: ExitStack) -> Gather:
+        """Random access to an indexable `plan`, counted in `stats()`, until `resources` is closed."""
+        meter = self.shared.meters.get(plan)
+        if meter is None:
+            return plan.gatherer(self, resources)
+        gather = plan.gatherer(self._replace(meter=meter), resources)
+
+        def counted(positions: Rows) -> Block:
+            began = perf_counter()
+            block = gather(positions)
+            meter.seconds += perf_counter() - began
+            meter.elements += len(block)
+            return block
+
+        return counted
+
+    def can_index(self, plan: Node) -> bool:
+        """Functions that drop elements move the positions of the rest."""
+        return not self.tolerances and plan.indexable()
+
+    def entering(self, plan: Node, pinned: list[int] | None = None) -> Context:
+        """Prepares to run a whole plan. `pinned` holds the seeds of its unseeded nodes that never reshuffle."""
+        if any(stage.on_demand for stage in walk(plan)):
+            self.shared.on_demand = True
+        tokens = unseeded_tokens(plan)
+        if not tokens:
+            return self
+        seeds = {token: derive_key(self.entropy, number) for number, token in enumerate(tokens)}
+        if pinned is not None:
+            seeds.update(zip([token for token in tokens if token.pinned], pinned, strict=True))
+        return self._replace(seeds=seeds | self.seeds)
+
+    def below(self, *step: object) -> Context:
+        return self._replace(path=(*self.path, step))
+
+    def key(self, seed: Seed, *parts: object, varies: bool = True) -> int:
+        """A stage's random key. Unless `varies` is false, each epoch, pass and child gets another."""
+        value = self.seeds[seed] if isinstance(seed, Unseeded) else seed
+        return derive_key(value, parts, self.epoch, self.path) if varies else derive_key(value, parts)
+
+    def tolerates(self, error: BaseException, dropped: int) -> bool:
+        """Whether a stage that has dropped `dropped` elements may drop one more for `error`."""
+        limits = [tolerance.max_errors for tolerance in self.tolerances if tolerance.covers(error)]
+        if any(limit is None or dropped < limit for limit in limits):
+            return True
+        if limits:
+            error.add_note(f"ignore_errors has reached max_errors: this stage has dropped {dropped} elements already")
+        return False
+
+    def count_drop(self, what: str, error: BaseException) -> None:
+        self.meter.dropped += 1
+        logger.warning("Dropped %s: %s: %s", what, type(error).__name__, error)
+
+
+def unseeded_tokens(plan: Node) -> list[Unseeded]:
+    return list(dict.fromkeys(token for stage in stages(plan) if (token := stage.unseeded())))

@@ -1,0 +1,112 @@
+"""Running an indexable plan by position, so that what is passed over is never read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from feedline.formats.blocks import Block, Rows, concatenate
+from feedline.formats.errors import DataLossError
+from feedline.iterators.context import Context
+from feedline.iterators.pacing import Pacer
+from feedline.iterators.plan import INFINITE, Gather, Node
+from feedline.iterators.stream import Cursor, Mark, Output, Stream, ended_early
+
+ENDLESS = 1 << 62
+
+
+class Counted(Stream):
+    """A source that can start anywhere. `rows(start, stop)` gives its elements, and the cursor is `(position,)`."""
+
+    def __init__(self, context: Context, cursor: Cursor, length: int, rows: Callable[[int, int], Block]) -> None:
+        super().__init__(context.scope, 0 if cursor is None else cursor[0])
+        self._length, self._rows = length, rows
+        if self.position > length:
+            raise ended_early(length, self.position)
+
+    def discard(self, count: int) -> Mark | None:
+        before, self.position = self.position, min(self.position + count, self._length)
+        return position_mark if self.position > before else None
+
+    def _produce(self, limit: int) -> Output | None:
+        stop = min(self.position + limit, self._length)
+        return (self._rows(self.position, stop), position_mark) if stop > self.position else None
+
+
+def position_mark(position: int) -> Cursor:
+    return (position,)
+
+
+class Gathered(Stream):
+    """Gathers positions `first`, `first + step` and so on of a plan.
+
+    The cursor is (where the next round of `step` begins, elements dropped). It is the same for every `first`.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        plan: Node,
+        cursor: Cursor,
+        make_gather: Callable[[Context, ExitStack], Gather],
+        *,
+        first: int = 0,
+        step: int = 1,
+        whole_rounds: bool = False,
+    ) -> None:
+        self._round: int = 0 if cursor is None else cursor[0]
+        self._dropped: int = 0 if cursor is None else cursor[1]
+        super().__init__(context.scope, self._round // step - self._dropped)
+        self._context, self._name, self._first, self._step = context, plan.name, first, step
+        length = plan.cardinality()
+        self._length = ENDLESS if length == INFINITE else length
+        if whole_rounds:
+            self._length -= max(0, self._length - self._round) % step
+        if not context.tolerances:
+            self.labels = plan.labels()
+        self._gather = make_gather(context._replace(tolerances=()), self._own(ExitStack()))
+        self._pacer = Pacer(0.05)
+
+    def _produce(self, limit: int) -> Output | None:
+        step = self._step
+        while (begin := self._round + self._first) < self._length:
+            positions = np.arange(begin, min(begin + self._pacer.start(limit) * step, self._length), step)
+            try:
+                block = self._gather(positions)
+            except Exception as error:
+                self._recover(error, positions)
+                continue
+            self._pacer.finish(block)
+            offset, dropped = self._round - self.position * step, self._dropped
+            self._round += len(positions) * step
+            return block, lambda position: (offset + position * step, dropped)  # noqa: B023 - it returns here
+        return None
+
+    def _recover(self, error: Exception, positions: Rows) -> None:
+        """Closes in on the element that fails, so that those before it are delivered."""
+        if len(positions) > 1:
+            self._pacer.rows = 1
+        elif not isinstance(error, DataLossError) and self._context.tolerates(error, self._dropped):
+            self._context.count_drop(f"element {positions[0]} of {self._name}", error)
+            self._dropped += 1
+            self._round += self._step
+        else:
+            raise error
+
+
+def gather_by_owner(owners: Rows, positions: Rows, gather_from: Callable[[int, Rows], Block]) -> Block:
+    """Gathers each position from the input that owns it, asking each input once."""
+    if (owners == owners[0]).all():
+        return gather_from(int(owners[0]), positions)
+    order = np.argsort(owners, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+    return in_turns([gather_from(int(owners[group[0]]), positions[group]) for group in groups], order)
+
+
+def in_turns(blocks: Sequence[Block], order: Rows) -> Block:
+    """Joins `blocks` and sends their row i to row `order[i]`."""
+    inverse = np.empty_like(order)
+    inverse[order] = np.arange(len(order))
+    return concatenate(blocks).take(inverse)

@@ -1,0 +1,190 @@
+"""Iterators that start, and start again, when an initializer is called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from feedline.formats.errors import CheckpointError, FailedPreconditionError, InvalidArgumentError
+from feedline.iterators.context import unseeded_tokens
+from feedline.iterators.iterator import Iterator, T_co
+from feedline.iterators.keys import derive_key, draw_entropy
+from feedline.iterators.placeholders import Feeds, bind, placeholders_of
+from feedline.iterators.plan import Node
+from feedline.iterators.run import Program, Run
+from feedline.iterators.specs import spec_difference
+from feedline.iterators.state import State
+from feedline.iterators.values import decode_value, encode_value
+
+
+class _Target:
+    """One initializer's dataset, and what it remembers between calls."""
+
+    def __init__(self, plan: Node, first_epoch: int) -> None:
+        self.plan = plan
+        self.next_epoch = first_epoch
+        self.holders = placeholders_of(plan)
+        self.feeds: Feeds = {}
+        # The seeds drawn when the dataset was built. A restore replaces them, for later epochs too.
+        self.pinned = [seed.token for seed in unseeded_tokens(plan) if seed.pinned]
+
+    def program(self, feeds: Feeds, entropy: int) -> Program:
+        plan = bind(self.plan, feeds)
+        built = [seed for seed in unseeded_tokens(self.plan) if seed.pinned]
+        saved = dict(zip(built, self.pinned, strict=True))
+        # A call that waited for a feed is built anew each time, so its seed cannot come from the build.
+        pinned = [
+            saved.get(seed, derive_key(entropy, "pinned", number) >> 16)
+            for number, seed in enumerate(unseeded_tokens(plan))
+            if seed.pinned
+        ]
+        return Program(plan, entropy, pinned)
+
+
+class _Initialized(Iterator[T_co]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._targets: list[_Target] = []
+        self._active: int | None = None
+        self._entropy = draw_entropy()
+        self._saved_feeds: list[Any] = []
+
+    def next_epoch(self) -> None:
+        with self._lock:
+            super().next_epoch()
+            assert self._active is not None
+            self._targets[self._active].next_epoch = self.epoch + 1
+
+    def _initialize(self, number: int, feed_dict: Feeds | None) -> None:
+        with self._lock:
+            target, feeds = self._targets[number], {} if feed_dict is None else feed_dict
+            program = target.program(feeds, derive_key(self._entropy, number) >> 16)
+            self._check(program.plan if target.holders else None)
+            self._adopt(Run(program, target.next_epoch))
+            target.next_epoch += 1
+            target.feeds, self._active = dict(feeds), number
+            self._saved_feeds = [_saved_feed(feeds[holder]) for holder in target.holders]
+
+    def _check(self, plan: Node | None) -> None:
+        """Raises if this iterator cannot run a plan that has just been fed."""
+
+    def _fields(self) -> State:
+        running = dict.fromkeys(("epoch", "cursor", "pipeline", "seeds")) if self._run is None else self._run.fields()
+        return running | {
+            "active": self._active,
+            "entropy": self._entropy,
+            "feeds": self._saved_feeds,
+            "initializers": [[target.next_epoch, *target.pinned] for target in self._targets],
+        }
+
+    def _prepare(self, fields: State) -> Callable[[], None]:
+        saved, active = fields["initializers"], fields["active"]
+        shapes = [1 + len(target.pinned) for target in self._targets]
+        if [len(entry) for entry in saved] != shapes[: len(saved)]:
+            raise CheckpointError(
+                f"The checkpoint is of {len(saved)} initializers that differ from this iterator's {len(shapes)}. "
+                "Make the same initializers, in the same order, before restoring."
+            )
+        run, feeds = None, {}
+        if active is not None:
+            feeds = _restored_feeds(self._targets[active], fields["feeds"])
+            try:
+                plan = bind(self._targets[active].plan, feeds)
+            except InvalidArgumentError as error:
+                raise CheckpointError(f"The checkpoint's feeds do not suit this pipeline: {error}") from error
+            run = Run.restored(plan, fields)
+
+        def commit() -> None:
+            self._adopt(run)
+            self._active, self._entropy, self._saved_feeds = active, fields["entropy"], fields["feeds"]
+            for target, (next_epoch, *pinned) in zip(self._targets, saved, strict=False):
+                target.next_epoch, target.pinned = next_epoch, pinned
+            if active is not None:
+                self._targets[active].feeds = feeds
+
+        return commit
+
+
+class InitializableIterator(_Initialized[T_co]):
+    _kind = "initializable iterator"
+
+    def __init__(self, plan: Node, first_epoch: int) -> None:
+        super().__init__()
+        self._targets.append(_Target(plan, first_epoch))
+
+    @property
+    def element_spec(self) -> Any:
+        return self._targets[0].plan.spec() if self._run is None else super().element_spec
+
+    def initialize(self, feed_dict: Feeds | None = None) -> None:
+        """Starts from the beginning, as a new epoch, with these values for the placeholders."""
+        self._initialize(0, feed_dict)
+
+    initializer = initialize
+
+
+class ReinitializableIterator(_Initialized[T_co]):
+    _kind = "reinitializable iterator"
+
+    def __init__(self, spec: Any) -> None:
+        super().__init__()
+        self._spec = spec
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+    def make_initializer(self, dataset: Any) -> Callable[..., None]:
+        """A function that points this iterator at the start of `dataset`. It takes feeds, as `initialize` does."""
+        if not isinstance(getattr(dataset, "_plan", None), Node):
+            raise InvalidArgumentError(f"make_initializer takes a Dataset, not {type(dataset).__name__}")
+        self._check(dataset._plan)
+        with self._lock:
+            number = len(self._targets)
+            self._targets.append(_Target(dataset._plan, dataset._epoch or 0))
+
+        def initializer(feed_dict: Feeds | None = None) -> None:
+            self._initialize(number, feed_dict)
+
+        return initializer
+
+    def _check(self, plan: Node | None) -> None:
+        # An empty dataset fits any structure, and one that waits for feeds is checked when it has them.
+        with suppress(FailedPreconditionError):
+            if plan is not None and (difference := spec_difference(self._spec, plan.spec())):
+                raise InvalidArgumentError(f"The dataset does not have the iterator's structure: its {difference}")
+
+
+def _saved_feed(value: Any) -> Any:
+    """Scalars, strings and lists of them are saved. Arrays are data, which a checkpoint never holds."""
+    if isinstance(value, list | tuple):
+        items = [_saved_feed(item) for item in value]
+        if all(
+            item[0] == "value" and not isinstance(source, list | tuple)
+            for item, source in zip(items, value, strict=True)
+        ):
+            return ["value", ["list", *[item[1] for item in items]]]
+    elif isinstance(value, os.PathLike):
+        return ["value", encode_value(os.fspath(value), "a feed")]
+    elif isinstance(value, int | float | str | bytes | np.generic) or (
+        isinstance(value, np.ndarray) and not value.ndim
+    ):
+        return ["value", encode_value(value, "a feed")]
+    return ["array"]
+
+
+def _restored_feeds(target: _Target, saved: list[Any]) -> dict[Any, Any]:
+    if len(saved) != len(target.holders):
+        raise CheckpointError(f"The checkpoint has {len(saved)} feeds, and this pipeline {len(target.holders)}.")
+    feeds = {}
+    for holder, (tag, *value) in zip(target.holders, saved, strict=True):
+        if tag == "array" and holder not in target.feeds:
+            raise CheckpointError(
+                f"{holder} was fed an array, which a checkpoint does not hold. Initialize with it again, then restore."
+            )
+        feeds[holder] = target.feeds[holder] if tag == "array" else decode_value(value[0])
+    return feeds

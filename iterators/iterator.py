@@ -1,0 +1,196 @@
+"""What the four kinds of iterator have in common."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
+
+from feedline.formats.errors import CheckpointError, FailedPreconditionError, OutOfRangeError
+from feedline.iterators.fingerprint import elastic_stages
+from feedline.iterators.handles import register_handle
+from feedline.iterators.placeholders import Feeds, Placeholder
+from feedline.iterators.run import Run
+from feedline.iterators.specs import Described, spec_from
+from feedline.iterators.state import PathArgument, State, read_state, seal, unseal, write_state
+from feedline.iterators.stats import stage_stats
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Optional(Generic[T_co]):
+    """An element, or nothing at the end of the data."""
+
+    def __init__(self, *value: T_co) -> None:
+        self._value = value
+
+    def has_value(self) -> bool:
+        return bool(self._value)
+
+    def get_value(self) -> T_co:
+        if not self._value:
+            raise OutOfRangeError("There is no value: the data has ended. Check has_value() first.")
+        return self._value[0]
+
+
+class Iterator(Described, Generic[T_co]):
+    """A place in a dataset, which can be saved and restored. Several threads may share one.
+
+    >>> ds = fl.Dataset.range(5)
+    >>> it = iter(ds)
+    >>> int(next(it))
+    0
+    >>> resumed = iter(ds)
+    >>> resumed.load_state_dict(it.state_dict())
+    >>> int(resumed.get_next())
+    1
+    """
+
+    _kind: str
+
+    def __init__(self, run: Run | None = None) -> None:
+        # Re-entrant, so that a signal handler can save a checkpoint while `next` is waiting.
+        self._lock = threading.RLock()
+        self._run = run
+        self._ready: list[T_co] = []
+
+    @staticmethod
+    def from_structure(output_types: Any, output_shapes: Any = None) -> Any:
+        """An iterator that `make_initializer` can point at any dataset of one structure.
+
+        Pass an `element_spec`, or a tree of dtypes and a tree of shapes.
+        """
+        from feedline.iterators.initializable import ReinitializableIterator
+
+        return ReinitializableIterator(spec_from(output_types, output_shapes))
+
+    @staticmethod
+    def from_string_handle(string_handle: Placeholder, output_types: Any = None, output_shapes: Any = None) -> Any:
+        """An iterator that, at each `get_next({string_handle: handle})`, advances the iterator with that handle."""
+        from feedline.iterators.feedable import FeedableIterator
+
+        return FeedableIterator(string_handle, None if output_types is None else spec_from(output_types, output_shapes))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T_co:
+        with self._lock:
+            return (self._ready or self._refill()).pop()
+
+    def get_next(self, feed_dict: Feeds | None = None) -> T_co:
+        """The next element. At the end it raises `OutOfRangeError`. Only a feedable iterator needs `feed_dict`."""
+        try:
+            return next(self._fed(feed_dict))
+        except StopIteration:
+            raise OutOfRangeError("End of the data. Call next_epoch(), or initialize again, to start over.") from None
+
+    def get_next_as_optional(self, feed_dict: Feeds | None = None) -> Optional[T_co]:
+        """The next element in an object with `has_value()` and `get_value()`."""
+        try:
+            return Optional(next(self._fed(feed_dict)))
+        except StopIteration:
+            return Optional()
+
+    @property
+    def element_spec(self) -> Any:
+        """The elements' tree of `TensorSpec`."""
+        return self._running().program.plan.spec()
+
+    @property
+    def epoch(self) -> int:
+        """The number of the current epoch, which decides its random order."""
+        return 0 if self._run is None else self._run.epoch
+
+    @property
+    def elastic(self) -> bool:
+        """Whether the state is one global position, which restores any rank of any number of shards."""
+        return bool(elastic_stages(self._running().program.plan))
+
+    def next_epoch(self) -> None:
+        """Starts the next epoch from its beginning, with a new order and new draws."""
+        with self._lock:
+            run = self._running()
+            self._adopt(Run(run.program, run.epoch + 1))
+
+    def string_handle(self, name: str | None = None) -> str:
+        """What a feedable iterator is fed to advance this one. With a `name`, it holds across processes."""
+        return register_handle(self, name)
+
+    def stats(self) -> list[dict[str, Any]]:
+        """For each stage: `stage`, `elements` made, its own `seconds`, and elements `dropped`."""
+        return [] if self._run is None else stage_stats(self._run.program.meters)
+
+    def state_dict(self) -> State:
+        """The place after the last element delivered, as a small dict of plain JSON."""
+        with self._lock:
+            return seal(self._kind, self._fields())
+
+    def load_state_dict(self, state: State) -> None:
+        """Goes to a saved place. If that raises `CheckpointError`, the iterator is as it was."""
+        with self._lock:
+            self._prepare_restore(state)()
+
+    def save(self, path: PathArgument) -> None:
+        """Writes `state_dict()` to one file, atomically."""
+        write_state(path, self.state_dict())
+
+    def restore(self, path: PathArgument) -> None:
+        """Goes to the place that `save` wrote."""
+        state = read_state(path)
+        try:
+            self.load_state_dict(state)
+        except CheckpointError as error:
+            raise CheckpointError(f"{path}: {error}") from error.__cause__
+
+    def close(self) -> None:
+        """Stops the workers and closes the files. `state_dict` still works."""
+        run = self._run
+        if run is None:
+            return
+        run.interrupt()
+        # A thread that is inside `next` tidies up as it leaves.
+        if self._lock.acquire(timeout=0.1):
+            try:
+                run.close()
+            finally:
+                self._lock.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("An iterator cannot be pickled or copied. Send its dataset and its state_dict() instead.")
+
+    def _refill(self) -> list[T_co]:
+        self._ready = self._running().refill()
+        if not self._ready:
+            raise StopIteration
+        return self._ready
+
+    def _running(self) -> Run:
+        if self._run is None:
+            raise FailedPreconditionError("The iterator is not initialized. Call its initializer first.")
+        return self._run
+
+    def _adopt(self, run: Run | None) -> None:
+        previous, self._run, self._ready = self._run, run, []
+        if previous is not None:
+            previous.close()
+
+    def _fed(self, feed_dict: Feeds | None) -> Iterator[T_co]:
+        """The iterator that `get_next(feed_dict)` advances."""
+        return self
+
+    def _prepare_restore(self, state: State) -> Callable[[], None]:
+        """Does all of a restore that can fail, and returns the step that makes it take effect."""
+        return self._prepare(unseal(self._kind, state))
+
+    def _fields(self) -> State:
+        raise NotImplementedError
+
+    def _prepare(self, fields: State) -> Callable[[], None]:
+        raise NotImplementedError

@@ -1,0 +1,169 @@
+"""One epoch of one plan in progress: what an iterator holds between a start or restore and the next."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from feedline.formats.errors import CheckpointError, Error, FailedPreconditionError
+from feedline.iterators.context import Context, Shared, unseeded_tokens
+from feedline.iterators.fingerprint import check_fingerprint, fingerprint
+from feedline.iterators.keys import draw_entropy
+from feedline.iterators.pacing import Pacer
+from feedline.iterators.plan import Node, optimize, stages, walk
+from feedline.iterators.scope import Cancelled, Scope
+from feedline.iterators.specs import spec_of
+from feedline.iterators.state import State
+from feedline.iterators.stream import Cursor, Mark, Meter, Stream
+
+
+class Program:
+    """A plan made ready to run, with what lasts from one epoch to the next."""
+
+    def __init__(self, plan: Node, entropy: int | None = None, pinned: list[int] | None = None) -> None:
+        self.plan = plan
+        self.optimized = optimize(plan)
+        self.meters = {stage: Meter() for stage in stages(self.optimized)}
+        self.entropy = draw_entropy() if entropy is None else entropy
+        self.pinned = [seed.token for seed in unseeded_tokens(plan) if seed.pinned] if pinned is None else pinned
+
+    @cached_property
+    def saved_fields(self) -> State:
+        draws = any(stage.unseeded() or stage.makes_children for stage in walk(self.plan))
+        return {"pipeline": fingerprint(self.plan), "seeds": [self.entropy if draws else 0, *self.pinned]}
+
+    def context(self, epoch: int, *, serial: bool = False) -> Context:
+        root = Context(Shared(self.meters, serial=serial), Scope(), epoch, self.entropy, {}, Meter())
+        return root.entering(self.plan, self.pinned)
+
+
+class Ready(NamedTuple):
+    """Elements not yet delivered, last first, and the position and mark of their end."""
+
+    elements: list[Any]
+    stop: int
+    mark: Mark
+
+
+class Run:
+    """Opens its plan at the first `refill`. After an interruption it opens it again, at the last element delivered."""
+
+    _stream: Stream | None = None
+    _scope: Scope | None = None
+
+    def __init__(self, program: Program, epoch: int, cursor: Cursor = None) -> None:
+        self.program, self.epoch = program, epoch
+        self.ready = Ready([], 0, lambda _: cursor)
+        self.closed = False
+        # Called once, when more than a peek is asked for.
+        self.on_second_read: Callable[[], None] | None = None
+        self._failure: tuple[Exception, Any] | None = None
+        self._process = os.getpid()
+
+    @staticmethod
+    def restored(plan: Node, state: State) -> Run:
+        """Checks `state` against `plan`, and goes back to its place at once, so that a mismatch shows here."""
+        entropy, *pinned = state["seeds"]
+        program = Program(plan, entropy, pinned)
+        check_fingerprint(plan, state["pipeline"], program.saved_fields["pipeline"])
+        run = Run(program, state["epoch"], state["cursor"])
+        try:
+            run._open()
+        except Error:
+            raise
+        except Exception as error:
+            raise CheckpointError(f"The pipeline failed while returning to the saved place: {error!r}") from error
+        return run
+
+    def cursor(self) -> Cursor:
+        elements, stop, mark = self.ready
+        return mark(stop - len(elements))
+
+    def fields(self) -> State:
+        return {"epoch": self.epoch, "cursor": self.cursor(), **self.program.saved_fields}
+
+    def refill(self) -> list[Any]:
+        """The next elements, last first. The caller pops them. Empty at the end."""
+        if self.ready.elements:
+            return self.ready.elements
+        if self._failure is not None:
+            raise self._failure[0].with_traceback(self._failure[1])
+        if self.on_second_read is not None and self.ready.stop:
+            announce, self.on_second_read = self.on_second_read, None
+            announce()
+        try:
+            return self._read()
+        except Cancelled:
+            self._shut()
+            raise FailedPreconditionError("The iterator is closed. Make a new one, or restore this one.") from None
+        except Exception as error:
+            self._failure = (error, error.__traceback__)
+            self._shut()
+            raise
+        except BaseException:
+            # Ctrl-C can strike between any two lines of a stage, so none of them is trusted afterwards.
+            self._shut()
+            raise
+
+    def interrupt(self) -> None:
+        """The part of `close` that is safe while another thread is in `refill`."""
+        self.closed = True
+        if self._scope is not None and self._process == os.getpid():
+            self._scope.cancel()
+
+    def close(self) -> None:
+        self.interrupt()
+        cursor_now, position = self.ready.mark, self.ready.stop - len(self.ready.elements)
+        elements, self.ready = self.ready.elements, Ready([], position, cursor_now)
+        elements.clear()
+        self._shut()
+
+    def __del__(self) -> None:
+        self._shut()
+
+    def _read(self) -> list[Any]:
+        if self.closed:
+            raise Cancelled
+        # A forked child has none of the parent's threads, and shares its file positions.
+        stream = self._stream if self._stream is not None and self._process == os.getpid() else self._open()
+        chunk = stream.read(1 if self._shared.on_demand else self._pacer.start())
+        if chunk is None:
+            return []
+        if not self._shared.on_demand:
+            self._pacer.finish(chunk.block)
+        elements = chunk.block.elements()
+        elements.reverse()
+        self.ready = Ready(elements, chunk.stop, chunk.mark)
+        return elements
+
+    def _open(self) -> Stream:
+        context = self.program.context(self.epoch)
+        self._scope, self._shared, self._pacer, self._process = context.scope, context.shared, Pacer(), os.getpid()
+        try:
+            self._stream = context.open(self.program.optimized, self.cursor())
+        except BaseException:
+            context.scope.cancel()
+            raise
+        return self._stream
+
+    def _shut(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream is not None and self._scope is not None and self._process == os.getpid():
+            self._scope.cancel()
+            stream.close()
+
+
+def probe_spec(plan: Node) -> Any:
+    """The spec of a plan that runs users' code, from its first element."""
+    program = Program(plan)
+    context = program.context(0, serial=True)
+    stream = context.open(program.optimized, None)
+    try:
+        chunk = stream.read(1)
+    finally:
+        stream.close()
+    if chunk is None:
+        raise FailedPreconditionError(f"The spec after {plan.name} comes from one element, and the dataset is empty")
+    return spec_of(chunk.block.elements()[0], sizes_hold=False)

@@ -1,0 +1,85 @@
+"""Transforms: what a stage does to a block, free of any stream state, so that any worker can do it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from feedline.formats.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, concatenate
+
+# The results of the rows before the first that failed, and that row's error.
+Outcome = tuple[Block, Exception | None]
+# Takes a block and its elements' labels.
+Transform = Callable[[Block, Sequence[int]], Outcome]
+
+
+class Result(NamedTuple):
+    """The results of the rows that succeeded, and the rows that failed, in order."""
+
+    block: Block
+    failures: list[tuple[int, Exception]]
+
+
+class Job(NamedTuple):
+    """A transform, and the errors that it may carry on after."""
+
+    transform: Transform
+    droppable: tuple[type[BaseException], ...] = ()
+
+    def run(self, block: Block, labels: Sequence[int]) -> Result:
+        results, error = self.transform(block, labels)
+        if error is None:
+            return Result(results, [])
+        pieces, failures, row = [results], [], 0
+        while error is not None:
+            row += len(results) + 1
+            failures.append((row - 1, error))
+            if row == len(block) or not isinstance(error, self.droppable):
+                break
+            results, error = self.transform(block.slice(row, len(block)), labels[row:])
+            pieces.append(results)
+        return Result(join_results(pieces), failures)
+
+
+def join_results(pieces: Iterable[Block]) -> Block:
+    return concatenate([piece for piece in pieces if len(piece)] or [ListBlock([])])
+
+
+@dataclass(eq=False)
+class EachElement:
+    """Calls a user's function on each element. A plain tuple is unpacked into arguments."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
+        function = self.function
+        results: list[Any] = []
+        append = results.append
+        block = block.resolve()
+        try:
+            if isinstance(block, StructBlock) and block.branch.kind is tuple:
+                for arguments in zip(*[child.elements() for child in block.children], strict=True):
+                    append(function(*arguments))
+            elif isinstance(block, StringBlock) or (isinstance(block, ArrayBlock) and block.array.dtype.kind != "O"):
+                for element in block.elements():
+                    append(function(element))
+            else:
+                for element in block.elements():
+                    append(function(*element) if type(element) is tuple else function(element))
+        except Exception as error:
+            return ListBlock(results), not_the_end(error)
+        return ListBlock(results), None
+
+
+def call_with(function: Callable[..., Any], element: Any, *more: Any) -> Any:
+    return function(*element, *more) if type(element) is tuple else function(element, *more)
+
+
+def not_the_end(error: Exception) -> Exception:
+    """A user's `StopIteration` would end the training loop as if the data had run out."""
+    if not isinstance(error, StopIteration):
+        return error
+    replacement = RuntimeError("The function raised StopIteration. To end a dataset, use take or take_while.")
+    replacement.__cause__ = error
+    return replacement

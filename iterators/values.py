@@ -1,0 +1,80 @@
+"""Users' values as plain JSON and back, exactly, for the few stages that must save any."""
+
+from __future__ import annotations
+
+import math
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.formats.blocks import object_array
+from feedline.formats.errors import CheckpointError
+from feedline.formats.structure import branch_of
+
+
+def encode_value(value: Any, owner: str) -> Any:
+    """Lists are tagged with what they stand for. `owner` names the value in an error."""
+    kind = type(value)
+    if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is float:
+        return ["float", repr(value)]
+    if isinstance(value, np.ndarray) and value.dtype.kind == "O":
+        return ["objects", value.shape, *[encode_value(item, owner) for item in value.flat]]
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcmMSU":
+        tag = "array" if isinstance(value, np.ndarray) else "scalar"
+        return [tag, value.dtype.str, value.shape, b64encode(value.tobytes()).decode()]
+    if kind is bytes:
+        return ["bytes", b64encode(value).decode()]
+    if isinstance(value, Mapping):
+        return ["dict", *[encode_value(part, owner) for item in value.items() for part in item]]
+    if isinstance(value, tuple | list):
+        return ["list" if isinstance(value, list) else "tuple", *[encode_value(item, owner) for item in value]]
+    raise CheckpointError(
+        f"{owner} holds a {kind.__name__}, which a checkpoint cannot. Keep to numbers, strings, bytes and arrays, "
+        "in tuples, lists and dicts."
+    )
+
+
+def decode_value(encoded: Any) -> Any:
+    if not isinstance(encoded, list | tuple):
+        return encoded
+    tag, *parts = encoded
+    if tag == "float":
+        return float(parts[0])
+    if tag == "bytes":
+        return b64decode(parts[0])
+    if tag in ("array", "scalar"):
+        array = np.ndarray(parts[1], parts[0], bytearray(b64decode(parts[2])))
+        return array if tag == "array" else array[()]
+    if tag == "objects":
+        return object_array([decode_value(part) for part in parts[1:]]).reshape(parts[0])
+    items = [decode_value(part) for part in parts]
+    if tag == "dict":
+        return dict(zip(items[::2], items[1::2], strict=True))
+    return items if tag == "list" else tuple(items)
+
+
+def with_types_of(template: Any, value: Any) -> Any:
+    """A decoded value with the namedtuple and dict types of `template`, which JSON does not keep."""
+    branch, found = branch_of(template), branch_of(value)
+    if branch is None or found is None:
+        return value
+    if branch.matches(found) or (isinstance(template, tuple) and type(value) is tuple and len(value) == len(template)):
+        return branch.build(map(with_types_of, branch.children(template), branch.children(value)))
+    return value
+
+
+def identity_of(value: Any) -> Any:
+    """A hashable stand-in that is equal for equal values, in every process."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return tuple((key, identity_of(value[key])) for key in sorted(value, key=repr))
+    if isinstance(value, tuple | list):
+        return tuple(map(identity_of, value))
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else (None, "nan") if math.isnan(value) else value
+    return value

@@ -1,0 +1,131 @@
+"""Hands a stage's blocks to its workers, and gives the results back in order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from time import perf_counter, thread_time
+from typing import Protocol
+
+from feedline.formats.blocks import Block
+from feedline.iterators.context import Context
+from feedline.iterators.pacing import Pacer
+from feedline.iterators.plan import AUTOTUNE
+from feedline.iterators.scope import Scope
+from feedline.iterators.stream import Chunk, Stream
+from feedline.iterators.transforms import Job, Result, join_results
+from feedline.iterators.workers.parallelism import BYTE_BUDGET, Parallelism, usable_cores
+from feedline.iterators.workers.threads import Task, ThreadPool
+from feedline.iterators.workers.tuning import ThreadTuner
+
+# Long enough to hide the hand-over, and short enough to share out the end of an epoch.
+_THREAD_TASK_SECONDS = 0.005
+_PROCESS_TASK_SECONDS = 0.025
+# A finished result is not kept waiting for longer than this while a slow input is read ahead.
+_READ_AHEAD_SECONDS = 0.002
+
+
+class Backend(Protocol):
+    """Runs a job somewhere. Several threads call it at once, and each waits for its own result."""
+
+    def run(self, block: Block, labels: Sequence[int]) -> Result: ...
+
+
+class Dispatcher:
+    def __init__(self, context: Context, job: Job, parallelism: Parallelism, stage: str) -> None:
+        self._job = job
+        self._pool: ThreadPool[Result] | None = None
+        if not parallelism or context.shared.serial:
+            self._pacer = Pacer()
+            return
+        local = parallelism.executor == "thread"
+        self._scope = Scope(context.scope)
+        self._pool = ThreadPool(self._scope)
+        self._pacer = Pacer(_THREAD_TASK_SECONDS if local else _PROCESS_TASK_SECONDS)
+        self._in_flight: deque[tuple[Chunk, Task[Result]]] = deque()
+        self._task_bytes = 1
+        self._automatic = parallelism.calls == AUTOTUNE
+        self._tuner = ThreadTuner(usable_cores()) if local and self._automatic else None
+        self._backend: Backend = job
+        self._width = parallelism.calls
+        if not local:
+            from feedline.iterators.workers.backends import open_backend
+
+            self._backend, self._width = open_backend(self._scope, job, parallelism, stage)
+
+    def next(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:
+        """The next chunk of `upstream` with its results."""
+        if self._pool is not None and (width := self._resized(self._pool)):
+            self._read_ahead(self._pool, upstream, width)
+        if self._pool is not None and self._in_flight:
+            chunk, task = self._in_flight.popleft()
+            return chunk, self._collect(self._pool, chunk.block, task)
+        # Workers that find nothing in flight have met the end or an error, and reading again repeats it.
+        direct = upstream.read(min(limit, self._pacer.rows))
+        return direct and (direct, self._run_here(direct.block, upstream.labels.between(direct.start, direct.stop)))
+
+    def run(self, block: Block, labels: Sequence[int]) -> Result:
+        """The results for one block, up to its first failure, shared out among the workers."""
+        pool, count = self._pool, len(block)
+        if pool is None or not (width := self._resized(pool)):
+            return self._run_here(block, labels)
+        size = min(self._pacer.rows, -(-count // width))
+        parts = [(start, block.slice(start, start + size)) for start in range(0, count, size)]
+        tasks = [pool.submit(partial(self._backend.run, part, labels[start : start + size])) for start, part in parts]
+        results = [self._collect(pool, part, task) for (_, part), task in zip(parts, tasks, strict=True)]
+        failures = [
+            (start + row, error)
+            for (start, _), result in zip(parts, results, strict=True)
+            for row, error in result.failures
+        ]
+        return Result(join_results(result.block for result in results), failures)
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._scope.cancel()
+            self._in_flight.clear()
+            self._pool.join()
+
+    def _resized(self, pool: ThreadPool[Result]) -> int:
+        width = self._width if self._tuner is None else self._tuner.threads
+        if width != pool.size:
+            pool.resize(width)
+        return width
+
+    def _read_ahead(self, pool: ThreadPool[Result], upstream: Stream, width: int) -> None:
+        affordable = max(BYTE_BUDGET // self._task_bytes, 1 if self._automatic else width)
+        deadline = perf_counter() + _READ_AHEAD_SECONDS
+        while len(self._in_flight) < min(2 * width + 1, affordable):
+            try:
+                chunk = upstream.read(self._pacer.rows)
+            except Exception:
+                return
+            if chunk is None:
+                return
+            labels = upstream.labels.between(chunk.start, chunk.stop)
+            self._in_flight.append((chunk, pool.submit(partial(self._backend.run, chunk.block, labels))))
+            if perf_counter() > deadline and self._in_flight[0][1].finished.is_set():
+                return
+
+    def _collect(self, pool: ThreadPool[Result], block: Block, task: Task[Result]) -> Result:
+        result = pool.wait(task)
+        self._observe(block, result, task.seconds, task.cpu_seconds, threaded=True)
+        return result
+
+    def _run_here(self, block: Block, labels: Sequence[int]) -> Result:
+        if self._pool is None:
+            self._pacer.start()
+            result = self._job.run(block, labels)
+            self._pacer.finish(block, result.block.nbytes())
+            return result
+        began, cpu_began = perf_counter(), thread_time()
+        result = self._job.run(block, labels)
+        self._observe(block, result, perf_counter() - began, thread_time() - cpu_began, threaded=False)
+        return result
+
+    def _observe(self, block: Block, result: Result, seconds: float, cpu_seconds: float, *, threaded: bool) -> None:
+        self._task_bytes = max(1, block.nbytes() + result.block.nbytes())
+        self._pacer.observe(len(block), seconds, self._task_bytes)
+        if self._tuner is not None:
+            self._tuner.observe(len(block), seconds, cpu_seconds, threaded=threaded)

@@ -1,0 +1,208 @@
+"""Worker processes: fresh interpreters, each on its own socket, kept warm for a short while between streams.
+
+They are never forked, so threads in the parent cannot deadlock them, and they do not import `__main__`, so scripts
+need no guard. They use no semaphores or shared memory, which the pools of `multiprocessing` and loky both do.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from feedline.formats.blocks import Block, ListBlock
+from feedline.formats.errors import WorkerError
+from feedline.iterators.scope import Cancelled, Scope
+from feedline.iterators.transforms import Result, join_results
+from feedline.iterators.workers.channel import receive, send
+from feedline.iterators.workers.serve import IDLE_SECONDS
+from feedline.iterators.workers.shipping import Parcel, pack_task, unpack_error, unpack_result
+
+_PROGRAM = (
+    "import sys; connection, lifeline = map(int, sys.argv[1:3]); sys.path[:] = sys.argv[3:]; del sys.argv[1:]; "
+    "from feedline.iterators.workers.serve import serve; serve(connection, lifeline)"
+)
+# Each worker would otherwise start a thread for every core.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_END_OF_JOB = Parcel(b"", [])
+
+
+class _Died(Exception):
+    pass
+
+
+def _surroundings() -> Any:
+    """What a new process would inherit now. A warm one serves only if it started with the same."""
+    return (os.getcwd(), list(map(str, sys.path)), _ONE_THREAD | dict(os.environ) | {"FEEDLINE_WORKER": "1"})
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.surroundings = _, path, environment = _surroundings()
+        self.idle_since = 0.0
+        self.connection, theirs = socket.socketpair()
+        self.connection.settimeout(None)
+        their_lifeline, lifeline = os.pipe()
+        self._lifeline = os.fdopen(lifeline, "wb", 0)
+        _all_workers.add(self)
+        with theirs, os.fdopen(their_lifeline, "rb", 0):
+            theirs.setblocking(True)
+            descriptors = (theirs.fileno(), their_lifeline)
+            # In a session of its own, it does not see the terminal's Ctrl-C, which is the parent's to handle.
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, *map(str, descriptors), *path],
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                env=environment,
+                start_new_session=True,
+            )
+
+    def call(self, parcel: Parcel) -> Parcel:
+        try:
+            send(self.connection, parcel)
+            return receive(self.connection)
+        except (EOFError, OSError):
+            self.stop()
+            code = self.process.returncode
+            raise _Died(f"signal {signal.Signals(-code).name}" if code < 0 else f"exit code {code}") from None
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        self.connection.close()
+        self._lifeline.close()
+
+
+_all_workers: WeakSet[_Worker] = WeakSet()
+_warm: list[_Worker] = []
+
+
+def _take_warm() -> _Worker | None:
+    surroundings = _surroundings()
+    while True:
+        try:
+            worker = _warm.pop()
+        except IndexError:
+            return None
+        fresh = time.monotonic() - worker.idle_since < IDLE_SECONDS - 1
+        if fresh and worker.surroundings == surroundings and worker.process.poll() is None:
+            return worker
+        worker.stop()
+
+
+@atexit.register
+def stop_warm_workers() -> None:
+    while _warm:
+        _warm.pop().stop()
+
+
+def _disown_after_fork() -> None:
+    for worker in list(_all_workers):
+        worker.disconnect()
+        worker.process.returncode = 0
+    _warm.clear()
+
+
+os.register_at_fork(after_in_child=_disown_after_fork)
+
+
+class ProcessBackend:
+    """Starts a worker whenever a thread finds none free, and sends it the job once."""
+
+    def __init__(self, scope: Scope, job: Parcel, stage: str) -> None:
+        self._scope, self._job, self._stage = scope, job, stage
+        self._lock = threading.RLock()
+        self._free: list[_Worker] = []
+        self._busy: set[_Worker] = set()
+        scope.listen(self._release)
+
+    def run(self, block: Block, labels: Sequence[int]) -> Result:
+        try:
+            return self._attempt(block, labels)
+        except (_Died, WorkerError):
+            return self._row_by_row(block, labels)
+
+    def _row_by_row(self, block: Block, labels: Sequence[int]) -> Result:
+        """After a worker died: gives each element two more tries, and names the one that kills them."""
+        pieces, failures = [], []
+        for row in range(len(block)):
+            result = self._retried(block.slice(row, row + 1), labels[row : row + 1])
+            pieces.append(result.block)
+            failures += [(row, error) for _, error in result.failures]
+            if failures and isinstance(failures[-1][1], WorkerError):
+                break
+        return Result(join_results(pieces), failures)
+
+    def _retried(self, block: Block, labels: Sequence[int]) -> Result:
+        try:
+            with suppress(_Died):
+                return self._attempt(block, labels)
+            return self._attempt(block, labels)
+        except _Died as death:
+            error = WorkerError(
+                f"Worker processes of {self._stage} died repeatedly, last with {death}. SIGKILL usually means that "
+                "memory ran out: use fewer workers. To debug a crash, run without num_parallel_calls."
+            )
+        except WorkerError as refusal:
+            error = refusal
+        return Result(ListBlock([]), [(0, error)])
+
+    def _attempt(self, block: Block, labels: Sequence[int]) -> Result:
+        task = pack_task(block, labels, self._stage)
+        worker, loaded = self._claim()
+        try:
+            if not loaded and (refusal := worker.call(self._job).unpack()) is not None:
+                error = unpack_error(refusal)
+                raise WorkerError(
+                    f"A worker process could not load the function of {self._stage}: {error!r}. "
+                    "What it refers to must be importable from sys.path."
+                ) from error
+            reply = worker.call(task)
+        except BaseException:
+            with self._lock:
+                self._busy.discard(worker)
+            worker.stop()
+            raise
+        with self._lock:
+            self._busy.discard(worker)
+            if self._scope.cancelled:
+                worker.stop()
+            else:
+                self._free.append(worker)
+        return unpack_result(reply, self._stage)
+
+    def _claim(self) -> tuple[_Worker, bool]:
+        """A worker, and whether it has the job."""
+        with self._lock:
+            if self._scope.cancelled:
+                raise Cancelled
+            loaded = bool(self._free)
+            worker = self._free.pop() if loaded else _take_warm() or _Worker()
+            self._busy.add(worker)
+            return worker, loaded
+
+    def _release(self) -> None:
+        with self._lock:
+            for worker in self._busy:
+                worker.process.kill()
+            while self._free:
+                worker = self._free.pop()
+                try:
+                    send(worker.connection, _END_OF_JOB)
+                except OSError:
+                    worker.stop()
+                else:
+                    worker.idle_since = time.monotonic()
+                    _warm.append(worker)

@@ -1,0 +1,125 @@
+"""A thread that reads a stream ahead of its consumer. Marks travel with the chunks, so checkpoints ignore it."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from contextlib import AbstractContextManager, nullcontext
+
+from feedline.iterators.context import Shared
+from feedline.iterators.pacing import Pacer
+from feedline.iterators.plan import AUTOTUNE
+from feedline.iterators.scope import Cancelled, Scope, join_briefly, start_thread
+from feedline.iterators.stream import Chunk, Output, Stream
+from feedline.iterators.workers.parallelism import BYTE_BUDGET
+
+_FIRST_DEPTH = 4
+_MAX_DEPTH = 64
+
+
+class ReadAhead(Stream):
+    """Buffers up to `buffer_size` elements of `upstream`, which was opened in `scope`. Closing cancels that.
+
+    With `AUTOTUNE`, the buffer doubles whenever it ran dry after it had been full, within the byte budget.
+    `turn` is held while reading, so that several of these can share a number of threads.
+    """
+
+    def __init__(
+        self,
+        parent_scope: Scope,
+        scope: Scope,
+        shared: Shared,
+        upstream: Stream,
+        buffer_size: int,
+        turn: AbstractContextManager[object] | None = None,
+        byte_budget: int = BYTE_BUDGET,
+    ) -> None:
+        super().__init__(parent_scope, upstream.position)
+        self._own_scope = scope
+        self.labels = upstream.labels
+        self._shared, self._upstream, self._buffer_size = shared, upstream, buffer_size
+        self._turn, self._byte_budget = turn or nullcontext(), byte_budget
+        self._changed = threading.Condition()
+        self._chunks: deque[tuple[Chunk, int]] = deque()
+        self._rows = self._bytes = 0
+        self._depth, self._was_full = _FIRST_DEPTH, False
+        self._finished = False
+        self._error: BaseException | None = None
+        self._thread: threading.Thread | None = None
+        self._own_scope.listen(self._wake)
+
+    def start(self) -> None:
+        if self._thread is None:
+            self._thread = start_thread(self._own_scope, "prefetch", self._fill)
+
+    def close(self) -> None:
+        self._own_scope.cancel()
+        if self._thread is None:
+            self._upstream.close()
+        else:
+            join_briefly([self._thread])
+        self._chunks.clear()
+
+    def _produce(self, limit: int) -> Output | None:
+        self.start()
+        with self._changed:
+            if not self._chunks and self._was_full:
+                self._depth, self._was_full = min(2 * self._depth, _MAX_DEPTH), False
+            while not (self._chunks or self._finished or self._own_scope.cancelled):
+                self._changed.wait()
+            if self._own_scope.cancelled:
+                raise Cancelled
+            if not self._chunks:
+                if self._error is not None:
+                    raise self._error
+                return None
+            chunk, nbytes = self._chunks.popleft()
+            self._rows -= chunk.stop - chunk.start
+            self._bytes -= nbytes
+            self._changed.notify()
+        return chunk.block, chunk.mark
+
+    def _fill(self) -> None:
+        pacer = Pacer()
+        try:
+            while room := self._wait_for_room():
+                with self._turn:
+                    chunk = self._upstream.read(pacer.start(1 if self._shared.on_demand else room))
+                if chunk is None:
+                    break
+                # Reading from a memory map is the work that this thread is for.
+                chunk = chunk._replace(block=chunk.block.resolve())
+                nbytes = chunk.block.nbytes()
+                pacer.finish(chunk.block, nbytes)
+                with self._changed:
+                    self._chunks.append((chunk, nbytes))
+                    self._rows += chunk.stop - chunk.start
+                    self._bytes += nbytes
+                    self._changed.notify()
+                del chunk
+        except BaseException as error:
+            self._error = error
+        finally:
+            try:
+                self._upstream.close()
+            finally:
+                self._finished = True
+                self._wake()
+
+    def _wait_for_room(self) -> int:
+        """How many elements to read next; 0 when cancelled."""
+        with self._changed:
+            while not (room := self._room()) and not self._own_scope.cancelled:
+                self._was_full = True
+                self._changed.wait()
+        return 0 if self._own_scope.cancelled else room
+
+    def _room(self) -> int:
+        if self._buffer_size != AUTOTUNE:
+            return min(self._buffer_size - self._rows, max(1, self._buffer_size // 2))
+        full = len(self._chunks) >= self._depth or self._bytes >= self._byte_budget
+        return 0 if full else 1 << 30
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()

@@ -1,0 +1,51 @@
+"""`AUTOTUNE` for threads: how many to use, from how a function has behaved. Pure arithmetic, with no clock."""
+
+from __future__ import annotations
+
+import math
+
+MAX_THREADS = 64
+
+# Below this, a call is over before a thread could wake for it.
+_WORTH_A_THREAD = 30e-6
+# Threads stay only if they bring at least this much.
+_MIN_GAIN = 1.15
+_FIRST_LOOK = 0.005
+_TRIAL = 0.05
+
+
+class ThreadTuner:
+    """Starts in the caller, where no other thread distorts the timing.
+
+    A function that mostly waits then gets as many threads as would fill the cores. One that holds the GIL gains
+    nothing from its trial and goes back to the caller, with ever longer gaps before the next trial.
+    """
+
+    def __init__(self, cores: int) -> None:
+        self.threads = 0
+        self._cores = cores
+        self._look = _FIRST_LOOK
+        self._cost_alone = 0.0
+        self._reset()
+
+    def observe(self, rows: int, seconds: float, cpu_seconds: float, *, threaded: bool) -> None:
+        if threaded != bool(self.threads):
+            return
+        self._rows += rows
+        self._seconds += seconds
+        self._cpu_seconds += cpu_seconds
+        if not threaded and self._seconds >= self._look:
+            self._cost_alone = self._seconds / self._rows
+            busy = max(self._cpu_seconds / self._seconds, 1 / MAX_THREADS)
+            wanted = min(math.floor(self._cores / busy + 0.25), MAX_THREADS)
+            self.threads = wanted if wanted > 1 and self._cost_alone >= _WORTH_A_THREAD else 0
+            self._reset()
+        elif threaded and self._seconds >= _TRIAL * self.threads and self._rows >= 2 * self.threads:
+            if self.threads * self._cost_alone / (self._seconds / self._rows) < _MIN_GAIN:
+                self.threads, self._look = 0, min(self._look * 4 + _TRIAL, 30.0)
+            else:
+                self._look = _FIRST_LOOK
+            self._reset()
+
+    def _reset(self) -> None:
+        self._rows, self._seconds, self._cpu_seconds = 0, 0.0, 0.0
