@@ -503,7 +503,7 @@ class Dataset(Described, Generic[T_co]):
         return reader_of(self)
 
     def write_tfrecords(self, prefix: Any, num_shards: int = 1, *, compression_type: str | None = None) -> list[str]:
-        """Writes the elements, `bytes` or dicts of features, to `num_shards` TFRecord files, and returns their paths."""
+        """Writes the elements, `bytes` or dicts of features, to `num_shards` TFRecord files; returns their paths."""
         from feedline._write_tfrecords import write_tfrecords
 
         return write_tfrecords(self, prefix, num_shards, compression_type)

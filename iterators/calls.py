@@ -44,8 +44,7 @@ class Calls(Stream):
         upstream = context.open(stage.input, cursor)
         super().__init__(context.scope, position if context.tolerances else upstream.position)
         self._upstream = self._own(upstream)
-        if not context.tolerances:
-            self.labels = upstream.labels
+        self.labels = upstream.labels
         droppable = tuple(kind for tolerance in context.tolerances for kind in tolerance.exceptions)
         self._job = Job(make_transform(upstream.labels), droppable)
         self._dispatcher = self._own(

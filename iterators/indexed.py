@@ -64,8 +64,7 @@ class Gathered(Stream):
         self._length = ENDLESS if length == INFINITE else length
         if whole_rounds:
             self._length -= max(0, self._length - self._round) % step
-        if not context.tolerances:
-            self.labels = plan.labels()
+        self.labels = plan.labels()
         self._gather = make_gather(context._replace(tolerances=()), self._own(ExitStack()))
         self._pacer = Pacer(0.05)
 

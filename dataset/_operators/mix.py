@@ -84,7 +84,8 @@ class _Weighted:
             return candidates
         edges = np.cumsum(self._weights[candidates])
         points = uniforms(self._key, np.arange(self.position, self.position + count)) * edges[-1]
-        return candidates.take(np.searchsorted(edges[:-1], points, "right"))
+        choices: Rows = candidates[np.searchsorted(edges[:-1], points, "right")]
+        return choices
 
     def use(self, count: int) -> Mark:
         self.position += count

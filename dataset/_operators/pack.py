@@ -112,7 +112,7 @@ def _tokens_of(sequences: Block) -> Expansion:
     for key, (_, other) in flattened.items():
         if (other != lengths).any():
             raise InvalidArgumentError(
-                f"pack needs equally long sequences, but {first_key!r} has {lengths[0]} values and {key!r} has {other[0]}"
+                f"pack needs equal lengths, but {first_key!r} has {lengths[0]} values and {key!r} has {other[0]}"
             )
     starts = np.zeros(lengths.sum(), bool)
     starts[(np.cumsum(lengths) - lengths)[lengths > 0]] = True

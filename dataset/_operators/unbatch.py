@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -55,7 +56,8 @@ class Expanding(Stream):
         self._pacer, self._rows_each = Pacer(), 1.0
         if delivered:
             first = self._reader.position
-            self.replay(delivered)
+            self.replay(1)
+            self.replay(delivered - 1)
             if self._reader.position != first + 1:
                 raise CheckpointError(
                     f"Element {first} before {self._call} is shorter than when the checkpoint was saved. "
@@ -65,7 +67,7 @@ class Expanding(Stream):
     def _produce(self, limit: int) -> Output | None:
         reader = self._reader
         while count := reader.fill(
-            self._pacer.start(1 if self._shared.on_demand else int(limit / self._rows_each) + 1)
+            self._pacer.start(1 if self._shared.on_demand else math.ceil(limit / self._rows_each))
         ):
             start, first = self.position, reader.position
             elements, upstream_mark = reader.take(count)

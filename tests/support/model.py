@@ -1,0 +1,250 @@
+"""What each pipeline of `pipelines.py` means, one element at a time, with no blocks, cursors or threads.
+
+It shares only the hash functions with the library. Their values are pinned in the tests of seeded orders.
+"""
+
+from bisect import bisect_right
+from collections import deque
+from itertools import accumulate, count, islice, takewhile
+from typing import NamedTuple
+
+import numpy as np
+from pipelines import checksum, tokens
+
+from feedline.formats.hashing import draw
+from feedline.iterators.keys import derive_key
+
+END = object()
+
+
+class Place(NamedTuple):
+    epoch: int = 0
+    path: tuple = ()
+
+    def below(self, *step):
+        return Place(self.epoch, (*self.path, step))
+
+    def key(self, seed, *parts, varies=True):
+        return derive_key(seed, parts, self.epoch, self.path) if varies else derive_key(seed, parts)
+
+
+def run(pipeline, place=Place()):  # noqa: B008
+    name, source, *args = pipeline
+    if source is None:
+        return _source(name, *args)
+    x = run(source, place)
+    other = next((run(arg, place) for arg in args if isinstance(arg, tuple)), None)
+    a, b, c, d = [*args, None, None, None, None][:4]
+    operators = {
+        "map": lambda: ((v * 3 + a) % 101 for v in x),
+        "vectorized": lambda: ((v * 3 + a) % 101 for v in x),
+        "random_map": lambda: _random_map(pipeline, x, place),
+        "ignore_errors": lambda: (v for v in x if v % a),
+        "filter": lambda: (v for v in x if v % a),
+        "take": lambda: islice(x, a),
+        "skip": lambda: islice(x, a, None),
+        "take_while": lambda: takewhile(lambda v: v != a, x),
+        "shard": lambda: (group[b % a] for group in groups(x, a, c) if b % a < len(group)),
+        "shuffle": lambda: shuffle(x, a, place.key(b, "shuffle", _alike(pipeline, ["shuffle"], 3), varies=c)),
+        "permute": lambda: iter(permuted(place.key(a, "permute", _alike(pipeline, ["permute"], 2)), list(x))),
+        "repeat": lambda: _repeat(pipeline, place, range(a)),
+        "forever": lambda: islice(_repeat(pipeline, place, count()), a),
+        "prefetch": lambda: x,
+        "cache": lambda: run(source, Place()),
+        "unique": lambda: iter(dict.fromkeys(x)),
+        "split": lambda: (v for i, v in enumerate(x) if _part(draw(_split_key(pipeline), i)) == b),
+        "split_by_key": lambda: (v for v in x if _part(derive_key(_split_key(pipeline), str(v))) == b),
+        "enumerate": lambda: (i * 7 + v for i, v in enumerate(x, a)),
+        "scan": lambda: iter(list(accumulate(x, lambda total, v: (total + v) % 97, initial=a))[:-1]),
+        "batch": lambda: map(checksum, groups(x, a, b)),
+        "unbatch": lambda: (v for group in groups(x, a, b) for v in group),
+        "padded_batch": lambda: (checksum(_padded(group, -1)) for group in groups(map(tokens, x), a)),
+        "ragged_batch": lambda: (checksum(tokens(v)) for v in x),
+        "pack": lambda: map(checksum, pack(map(tokens, x), a, b)),
+        "window": lambda: map(checksum, windows(list(x), a, b, c, d)),
+        "group": lambda: (v + key for key, group in by_key(x, lambda v: v % a, lambda _: b) for v in group),
+        "bucket": lambda: _buckets(x, [a, b, 2]),
+        "flat_map": lambda: interleave(_children(pipeline, x, place), 1, 1),
+        "interleave": lambda: interleave(_children(pipeline, x, place), b, c),
+        "concatenate": lambda: (v for part in (x, other) for v in part),
+        "zip": lambda: (v * 5 + w for v, w in zip(x, other, strict=False)),
+        "sample": lambda: _sample([x, other], [1, 2], place.key(b, "sample", _alike(pipeline, ["sample"], 3)), c),
+        "choose": lambda: _choose([x, other], b, c),
+    }
+    return operators[name]()
+
+
+def _source(name, length, *args):
+    if name != "files":
+        return iter(range(length))
+    files, reads = args
+    return interleave((iter(range(number, length, files)) for number in range(files)), reads or 1, 1)
+
+
+def groups(values, size, drop_remainder=False):
+    while group := list(islice(values, size)):
+        if len(group) == size or not drop_remainder:
+            yield group
+
+
+def permuted(key, values):
+    values = list(values)
+    for i in range(len(values) - 1, 0, -1):
+        j = draw(key, i) % (i + 1)
+        values[i], values[j] = values[j], values[i]
+    return values
+
+
+def shuffle(values, size, key):
+    slots, sweep, hole = list(islice(values, size - 1)), permuted(derive_key(key, "sweep"), range(size)), size - 1
+    slots.append(END)
+    for step, value in enumerate(values):
+        slots[hole] = value
+        hole = sweep[step // 4 % size] if step % 4 == 3 else draw(key, step) % size
+        yield slots[hole]
+        slots[hole] = END
+    yield from permuted(derive_key(key, "drain"), [value for value in slots if value is not END])
+
+
+def interleave(children, cycle_length, block_length):
+    slots, more = [None] * cycle_length, True
+    while more or any(slot is not None for slot in slots):
+        for number in range(cycle_length):
+            if slots[number] is None:
+                slots[number] = next(children, None)
+                more = more and slots[number] is not None
+            if slots[number] is not None:
+                turn = list(islice(slots[number], block_length))
+                yield from turn
+                if len(turn) < block_length:
+                    slots[number] = None
+
+
+def windows(values, size, shift, stride, drop_remainder):
+    cut = (values[start::stride][:size] for start in range(0, len(values), shift))
+    return (window for window in cut if len(window) == size or not drop_remainder)
+
+
+def by_key(values, key_of, size_of):
+    waiting = {}
+    for value in values:
+        key = key_of(value)
+        waiting.setdefault(key, []).append(value)
+        if len(waiting[key]) == size_of(key):
+            yield key, waiting.pop(key)
+    yield from sorted(waiting.items())
+
+
+def pack(sequences, length, drop_remainder):
+    flagged = ((token, at == 0) for sequence in sequences for at, token in enumerate(sequence))
+    for row in groups(flagged, length, drop_remainder):
+        segments, positions = [], []
+        for at, (_, starts) in enumerate(row):
+            segments.append(1 if at == 0 else segments[-1] + starts)
+            positions.append(0 if at == 0 or starts else positions[-1] + 1)
+        yield [column + [0] * (length - len(row)) for column in ([token for token, _ in row], segments, positions)]
+
+
+def _padded(rows, fill):
+    return [row + [fill] * (max(map(len, rows)) - len(row)) for row in rows]
+
+
+def _buckets(values, sizes):
+    found = by_key(map(tokens, values), lambda row: bisect_right([2, 4], len(row)), sizes.__getitem__)
+    return (checksum(_padded(rows, 0)) for _, rows in found)
+
+
+def _repeat(pipeline, place, passes):
+    depth = _alike(pipeline, ["repeat", "forever"])
+    for number in passes:
+        elements = list(run(pipeline[1], place.below("repeat", depth, number) if number else place))
+        if not elements and pipeline[0] == "forever":
+            return
+        yield from elements
+
+
+def _sample(members, weights, key, stop_on_empty):
+    alive = list(range(len(members)))
+    for step in count():
+        edges = list(accumulate(weights[number] for number in alive))
+        number = alive[bisect_right(edges[:-1], (draw(key, step) >> 11) * 2.0**-53 * edges[-1])]
+        if (value := next(members[number], END)) is not END:
+            yield value
+            continue
+        alive.remove(number)
+        if stop_on_empty or not alive:
+            return
+
+
+def _choose(members, choices, stop_on_empty):
+    for choice in choices:
+        if (value := next(members[choice], END)) is not END:
+            yield value
+        elif stop_on_empty:
+            return
+
+
+def _children(pipeline, values, place):
+    label, hidden = _labels(pipeline[1])
+    identity = (_alike(pipeline, ["flat_map", "interleave", "group"]), hidden)
+    for position, value in enumerate(values):
+        numbers = iter(range(10 * value, 10 * value + value % 7))
+        key = place.below("child", identity, label(position)).key(1, "shuffle", 0)
+        yield shuffle(numbers, 3, key) if pipeline[2] == "shuffled" else numbers
+
+
+class _Words(np.random.bit_generator.ISeedSequence):
+    def __init__(self, words):
+        self.words = np.array(words, np.uint64)
+
+    def generate_state(self, n_words, dtype=np.uint32):
+        return self.words
+
+
+def _random_map(pipeline, values, place):
+    label, hidden = _labels(pipeline[1])
+    key = place.key(pipeline[2], "random_map", _alike(pipeline, ["random_map"], 2), hidden)
+    for position, value in enumerate(values):
+        words = _Words([draw(key, 4 * label(position) + word) for word in range(4)])
+        yield value + int(np.random.Generator(np.random.PCG64(words)).integers(50))
+
+
+def _labels(pipeline):
+    """Each position's place before the selections just upstream, and the shards further up."""
+    name, source, *args = pipeline
+    keeping = (
+        "map",
+        "vectorized",
+        "random_map",
+        "ignore_errors",
+        "prefetch",
+        "take",
+        "take_while",
+        "enumerate",
+        "scan",
+    )
+    if source is None or name not in (*keeping, "skip", "shard"):
+        return (lambda position: position), tuple((p[2], p[3] % p[2]) for p in _upstream(pipeline) if p[0] == "shard")
+    label, hidden = _labels(source)
+    offset, stride = (args[0], 1) if name == "skip" else (args[1] % args[0], args[0]) if name == "shard" else (0, 1)
+    return (lambda position: label(offset + position * stride)), hidden
+
+
+def _upstream(pipeline):
+    stack = deque([pipeline])
+    while stack:
+        current = stack.pop()
+        yield current
+        stack.extend(part for part in current[1:] if isinstance(part, tuple))
+
+
+def _alike(pipeline, names, seed_at=None):
+    return sum(p[0] in names and (not seed_at or p[seed_at] == pipeline[seed_at]) for p in _upstream(pipeline)) - 1
+
+
+def _split_key(pipeline):
+    return derive_key(pipeline[2], "split", _alike(pipeline, ["split", "split_by_key"]))
+
+
+def _part(hashed):
+    return int((hashed >> 11) * 2.0**-53 >= 0.3)

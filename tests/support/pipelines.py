@@ -1,0 +1,211 @@
+"""Random pipelines of integers, as plain data, and how to build each with Feedline.
+
+A pipeline is `(operator, input, *arguments)`, where the input is None for a source. `model.py` gives their meaning.
+"""
+
+import warnings
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+from hypothesis import strategies as st
+
+import feedline as fl
+from feedline.iterators.pacing import Pacer
+
+D = fl.Dataset
+
+
+@contextmanager
+def block_size(rows):
+    """Makes every stage work on `rows` at a time, in place of the sizes that it would measure."""
+
+    def fixed(pacer, *_):
+        pacer.rows = rows
+
+    original = Pacer.__init__
+    with (
+        mock.patch.object(Pacer, "observe", fixed),
+        mock.patch.object(Pacer, "__init__", lambda pacer, *args: (original(pacer, *args), fixed(pacer))[0]),
+    ):
+        yield
+
+
+def checksum(values):
+    """One integer that depends on every value and its place."""
+    return sum((place + 1) * int(value) for place, value in enumerate(np.ravel(values))) % 1009 + 1009 * len(values)
+
+
+def tokens(x):
+    return [int(x) + 1 + offset for offset in range(int(x) % 5)]
+
+
+def fail_on_multiples(k):
+    def function(x):
+        if x % k == 0:
+            raise ArithmeticError(x)
+        return x
+
+    return function
+
+
+def child(kind, x, workers=None):
+    length = int(x) % 7
+    numbers = D.range(10 * int(x), 10 * int(x) + length)
+    return numbers if kind == "plain" else numbers.map(int, workers) if kind == "mapped" else numbers.shuffle(3, seed=1)
+
+
+def build(pipeline, folder, workers=None):
+    with warnings.catch_warnings(action="ignore"):
+        return _build(pipeline, folder, workers)
+
+
+def _build(pipeline, folder, workers):
+    name, source, *args = pipeline
+    if source is None:
+        return _source(name, folder, *args)
+    ds = _build(source, folder, workers)
+    others = [_build(arg, folder, workers) for arg in args if isinstance(arg, tuple)]
+    a, b, c, d = [*args, None, None, None, None][:4]
+    operators = {
+        "map": lambda: ds.map(lambda x: (x * 3 + a) % 101, workers),
+        "vectorized": lambda: ds.map(lambda x: (x * 3 + a) % 101, workers, vectorized=True),
+        "random_map": lambda: ds.random_map(lambda x, rng: x + int(rng.integers(50)), a, workers),
+        "ignore_errors": lambda: ds.map(fail_on_multiples(a), workers).ignore_errors(),
+        "filter": lambda: ds.filter(lambda x: x % a),
+        "take": lambda: ds.take(a),
+        "skip": lambda: ds.skip(a),
+        "take_while": lambda: ds.take_while(lambda x: x != a),
+        "shard": lambda: ds.shard(a, b % a, drop_remainder=c),
+        "shuffle": lambda: ds.shuffle(a, b, c),
+        "permute": lambda: ds.shuffle(seed=a),
+        "repeat": lambda: ds.repeat(a),
+        "forever": lambda: ds.repeat().take(a),
+        "prefetch": lambda: ds.prefetch(a) if workers else ds,
+        "cache": lambda: ds.cache(),
+        "unique": lambda: ds.unique(),
+        "split": lambda: ds.split([0.3, 0.7], a)[b],
+        "split_by_key": lambda: ds.split([0.3, 0.7], a, key=lambda x: x)[b],
+        "enumerate": lambda: ds.enumerate(a).map(lambda i, x: i * 7 + x),
+        "scan": lambda: ds.scan(a, lambda total, x: ((total + x) % 97, total)),
+        "batch": lambda: ds.batch(a, b).map(checksum),
+        "unbatch": lambda: ds.batch(a, b).unbatch(),
+        "padded_batch": lambda: ds.map(tokens).padded_batch(a, padding_values=-1).map(checksum),
+        "ragged_batch": lambda: ds.map(tokens).ragged_batch(a).unbatch().map(checksum),
+        "pack": lambda: ds.map(tokens).pack(a, drop_remainder=b).map(lambda row: checksum(list(row.values()))),
+        "window": lambda: ds.window(a, b, c, d).map(lambda window: checksum(list(window))),
+        "group": lambda: ds.group_by_window(lambda x: x % a, lambda key, window: window.map(lambda x: x + key), b),
+        "bucket": lambda: ds.map(tokens).bucket_by_sequence_length(len, [2, 4], [a, b, 2]).map(checksum),
+        "flat_map": lambda: ds.flat_map(lambda x: child(a, x, workers)),
+        "interleave": lambda: ds.interleave(lambda x: child(a, x), b, c, workers),
+        "concatenate": lambda: ds + others[0],
+        "zip": lambda: D.zip(ds, others[0]).map(lambda x, y: x * 5 + y),
+        "sample": lambda: D.sample_from_datasets([ds, others[0]], [1, 2], b, c),
+        "choose": lambda: D.choose_from_datasets([ds, others[0]], D.from_sequence(b), c),
+    }
+    return operators[name]()
+
+
+def _source(name, folder, length, *args):
+    values = list(range(length))
+    if name == "files":
+        count, reads = args
+        paths = [folder / f"{length}-{count}-{number}.tfrecord" for number in range(count)]
+        for number, path in enumerate(paths):
+            if not path.exists():
+                with fl.TFRecordWriter(path, "GZIP" if number == 2 else None) as writer:
+                    for value in values[number::count]:
+                        writer.write(fl.encode_example({"x": value}))
+        rows = fl.TFRecordDataset(paths, num_parallel_reads=reads).parse_example(
+            {"x": fl.FixedLenFeature((), np.int64)}
+        )
+        return rows.map(lambda row: row["x"])
+    sources = {
+        "range": lambda: D.range(length),
+        "counter": lambda: D.counter().take(length),
+        "slices": lambda: D.from_tensor_slices(np.array(values, np.int64)),
+        "sequence": lambda: D.from_sequence(values),
+        "generator": lambda: D.from_generator(lambda: values),
+    }
+    return sources[name]()
+
+
+def indexable(pipeline):
+    name, source, *args = pipeline
+    if source is None:
+        return name in ("range", "counter", "slices", "sequence")
+    keeps = ("map", "vectorized", "random_map", "take", "skip", "shard", "permute", "repeat", "forever", "prefetch")
+    others = all(indexable(arg) for arg in args if isinstance(arg, tuple))
+    return (
+        name in (*keeps, "split", "enumerate", "batch", "padded_batch", "concatenate", "zip")
+        and indexable(source)
+        and others
+    )
+
+
+def order_varies(pipeline):
+    name, source, *args = pipeline
+    if source is None or name == "cache":
+        return False
+    here = name in ("permute", "sample") or (name == "shuffle" and args[2]) or "shuffled" in args
+    return here or order_varies(source) or any(order_varies(arg) for arg in args if isinstance(arg, tuple))
+
+
+small, size, seed, flag = st.integers(0, 12), st.integers(1, 5), st.integers(0, 2), st.booleans()
+kinds = st.sampled_from(["plain", "mapped", "shuffled"])
+
+sources = st.one_of(
+    st.tuples(st.sampled_from(["range", "counter", "slices", "sequence", "generator"]), st.none(), st.integers(0, 40)),
+    st.tuples(st.just("files"), st.none(), st.integers(0, 40), st.integers(1, 3), st.sampled_from([None, 2])),
+)
+
+ARGUMENTS = {
+    "map": (small,),
+    "vectorized": (small,),
+    "random_map": (seed,),
+    "ignore_errors": (st.integers(2, 5),),
+    "filter": (st.integers(2, 4),),
+    "take": (st.integers(0, 30),),
+    "skip": (small,),
+    "take_while": (st.integers(5, 30),),
+    "shard": (size, small, flag),
+    "shuffle": (st.sampled_from([1, 2, 3, 5, 8, 50]), seed, flag),
+    "permute": (seed,),
+    "repeat": (st.integers(0, 3),),
+    "forever": (st.integers(0, 50),),
+    "prefetch": (st.sampled_from([fl.AUTOTUNE, 1, 4]),),
+    "cache": (),
+    "unique": (),
+    "split": (seed, st.integers(0, 1)),
+    "split_by_key": (seed, st.integers(0, 1)),
+    "enumerate": (small,),
+    "scan": (small,),
+    "batch": (size, flag),
+    "unbatch": (size, flag),
+    "padded_batch": (size,),
+    "ragged_batch": (size,),
+    "pack": (size, flag),
+    "window": (size, size, st.integers(1, 3), flag),
+    "group": (size, size),
+    "bucket": (size, size),
+    "flat_map": (kinds,),
+    "interleave": (kinds, size, size),
+    "concatenate": (None,),
+    "zip": (None,),
+    "sample": (None, seed, flag),
+    "choose": (None, st.lists(st.integers(0, 1), max_size=40), flag),
+}
+
+
+@st.composite
+def pipelines(draw, depth=5, names=tuple(ARGUMENTS), last=None):
+    """Up to `depth` operators out of `names`, and then `last`."""
+    pipeline = draw(sources)
+    for name in [*draw(st.lists(st.sampled_from(names), max_size=depth)), *([last] if last else [])]:
+        if (name == "permute" and not indexable(pipeline)) or (name == "split" and order_varies(pipeline)):
+            pipeline = ("slices", None, draw(st.integers(0, 40)))
+        arguments = [draw(pipelines(depth // 2, names) if kind is None else kind) for kind in ARGUMENTS[name]]
+        pipeline = (name, pipeline, *arguments)
+        if name in ("flat_map", "interleave", "repeat"):
+            pipeline = ("take", pipeline, 60)
+    return pipeline
