@@ -19,6 +19,12 @@ def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], bytea
 def frame_tfrecord(payload: Buffer, /) -> bytes:
     """`payload` with its length and both checksums."""
 
+def split_prefixed(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], int]:
+    """The records at the front of `data`, each after a 32-bit length, and the bytes that they take up.
+
+    It stops at one that is incomplete or longer than `max_bytes`.
+    """
+
 def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> tuple[list[Any], bytearray, list[int]]:
     """The lines that end in LF or CRLF, the int64 offset after each, and the rows of those that were rejected.
 

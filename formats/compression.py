@@ -78,11 +78,14 @@ def open_stream(path: str, compression_type: str | None, detect: Callable[[bytes
         raise
     if not compression_type:
         return file
-    return _Decompressed(file, _zstd_chunks(path) if compression_type == "ZSTD" else _chunks(file, compression_type))
+    chunks = _zstd_chunks(path) if compression_type == "ZSTD" else decompress(file.read, compression_type)
+    return Decompressed(chunks, file)
 
 
-class _Decompressed:
-    def __init__(self, file: FileStream, chunks: Chunks) -> None:
+class Decompressed:
+    """A stream of what `chunks` yields."""
+
+    def __init__(self, chunks: Chunks, file: FileStream | None = None) -> None:
         self._file = file
         self._chunks = chunks
         self._pending = memoryview(b"")
@@ -100,7 +103,8 @@ class _Decompressed:
 
     def close(self) -> None:
         self._chunks.close()
-        self._file.close()
+        if self._file:
+            self._file.close()
 
     def _take(self, most: int) -> memoryview:
         pending = self._pending or memoryview(next(filter(None, self._chunks), b""))
@@ -114,7 +118,7 @@ def _damage(name: str, error: Exception) -> StreamDamage:
     )
 
 
-def _chunks(file: FileStream, name: str) -> Chunks:
+def decompress(read: Callable[[int], bytes], name: str) -> Chunks:
     """The output of every member in turn."""
     data = b""
     while True:
@@ -127,12 +131,12 @@ def _chunks(file: FileStream, name: str) -> Chunks:
             yield output
             # zlib hands back the input that it had no room for, and bz2 keeps it.
             data = getattr(member, "unconsumed_tail", b"")
-            if not (data or output or member.eof) and not (data := file.read(_INPUT_BYTES)):
+            if not (data or output or member.eof) and not (data := read(_INPUT_BYTES)):
                 raise StreamDamage(f"the {name} stream is cut short; fetch the file again")
         # Tape and block devices pad a file with zeros.
         data = member.unused_data.lstrip(b"\0")
         while not data:
-            if not (data := file.read(_INPUT_BYTES)):
+            if not (data := read(_INPUT_BYTES)):
                 return
             data = data.lstrip(b"\0")
 

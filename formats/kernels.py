@@ -33,6 +33,7 @@ NATIVE = _kernels.__name__ == "feedline.formats._native"
 crc32c = _kernels.crc32c
 split_tfrecords = _kernels.split_tfrecords
 frame_tfrecord = _kernels.frame_tfrecord
+split_prefixed = _kernels.split_prefixed
 split_lines = _kernels.split_lines
 parse_examples = _kernels.parse_examples
 encode_varints = _kernels.encode_varints

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from feedline.formats.arguments import integer
-from feedline.formats.blocks import Array, Rows, StringBlock
+from feedline.formats.blocks import Array, Block, Rows, StringBlock
 from feedline.formats.compression import check_compression_type, detect_compression, open_stream
 from feedline.formats.errors import DataLossError
 from feedline.formats.origins import pack_origins
@@ -24,16 +24,21 @@ from feedline.formats.streams import StreamDamage, Window
 
 
 class Run(NamedTuple):
-    """Consecutive good records in an object array, and the offset in the stream after each."""
+    """Consecutive good records in an object array, and the offset in the stream after each.
+
+    Where records lie in chunks, `within` holds the chunk's offset and `ends` count from there.
+    """
 
     records: Array
     ends: Rows
+    within: tuple[int, ...] = ()
 
 
 class Dropped(NamedTuple):
-    """One record that is counted and not delivered. `problem` is None if it was merely unwanted."""
+    """Records that are counted and not delivered. `problem` is None if they were merely unwanted."""
 
     problem: str | None
+    records: int = 1
 
 
 Scan = Iterator[Run | Dropped]
@@ -60,23 +65,26 @@ class StreamFormat(RecordFormat):
         object.__setattr__(self, name, min(integer(name, getattr(self, name), minimum), 1 << 62))
 
     def read(self, path: str, place: Place | None, on_damage: Callable[[DataLossError], None]) -> RecordsIterator:
-        passed, offset = place or (0, 0)
-        with closing(self._scan_file(path, offset)) as scan:
+        passed, *start = place or (0, 0)
+        with closing(self._scan_file(path, *start)) as scan:
             for found in scan:
                 if isinstance(found, Dropped):
-                    passed += 1
                     if found.problem:
-                        on_damage(DataLossError(f"{path}, {self.unit} {passed}: {found.problem}"))
+                        on_damage(DataLossError(f"{path}, {self.unit} {passed + 1}: {found.problem}"))
+                    passed += found.records
                 elif count := len(found.records):
                     numbers = np.arange(passed + 1, passed + 1 + count, dtype=np.int64)
-                    block = StringBlock(found.records, pack_origins(path, self.unit, numbers))
-                    yield Records(block, partial(_place_after, passed, found.ends))
+                    block = self._block(found.records, pack_origins(path, self.unit, numbers))
+                    yield Records(block, partial(_place_after, passed, found.within, found.ends))
                     passed += count
 
-    def _scan_file(self, path: str, offset: int) -> Generator[Run | Dropped, None, None]:
+    def _block(self, records: Array, origins: Rows) -> Block:
+        return StringBlock(records, origins)
+
+    def _scan_file(self, path: str, *start: int) -> Generator[Run | Dropped, None, None]:
         try:
             with closing(open_stream(path, self.compression_type, partial(self._detect_compression, path))) as stream:
-                yield from self._scan(Window(stream), offset)
+                yield from self._scan(Window(stream), *start)
         except StreamDamage as damage:
             problem = str(damage)
         else:
@@ -93,5 +101,5 @@ def resume_at(window: Window, offset: int) -> None:
         raise StreamDamage(f"the data ends before byte {offset:,}, where reading was to go on; the file has changed")
 
 
-def _place_after(passed: int, ends: Rows, row: int) -> Place:
-    return [passed + int(row) + 1, int(ends[row])]
+def _place_after(passed: int, within: tuple[int, ...], ends: Rows, row: int) -> Place:
+    return [passed + int(row) + 1, *within, int(ends[row])]

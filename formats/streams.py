@@ -98,6 +98,14 @@ class Window:
             self._read(size - len(self.data))
         return self.data[:size]
 
+    def need(self, size: int, *, read_ahead: bool = True) -> memoryview:
+        """The next `size` bytes, or fewer at the end. Unlike `peek`, it raises any damage that lies in the way."""
+        if not read_ahead:
+            self.peek(size)
+        while len(self.data) < size and not self.at_end:
+            self.fill(size)
+        return self.data[:size]
+
     def advance(self, count: int) -> bool:
         """Passes over `count` bytes, which may go beyond `data`. False if the stream ends first."""
         beyond = count - len(self.data)

@@ -73,6 +73,17 @@ def frame_tfrecord(payload: Buffer, /) -> bytes:
     return length + _masked_crc(length) + payload + _masked_crc(payload)
 
 
+def split_prefixed(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], int]:
+    records, start = [], 0
+    while start + 4 <= len(data):
+        length = int.from_bytes(data[start : start + 4], "little")
+        if length > min(max_bytes, len(data) - start - 4):
+            break
+        records.append(bytes(data[start + 4 : start + 4 + length]))
+        start += 4 + length
+    return records, start
+
+
 def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> tuple[list[Any], bytearray, list[int]]:
     *ended, last = bytes(data).split(b"\n")
     lines: list[Any] = [line.removesuffix(b"\r") for line in ended]

@@ -35,6 +35,7 @@ KERNEL(crc32c);
 KERNEL(crc32c_portable);
 KERNEL(split_tfrecords);
 KERNEL(frame_tfrecord);
+KERNEL(split_prefixed);
 KERNEL(split_lines);
 KERNEL(parse_examples);
 KERNEL(encode_varints);

@@ -7,6 +7,7 @@ static PyMethodDef methods[] = {
     METHOD(crc32c_portable),
     METHOD(split_tfrecords),
     METHOD(frame_tfrecord),
+    METHOD(split_prefixed),
     METHOD(split_lines),
     METHOD(parse_examples),
     METHOD(encode_varints),
