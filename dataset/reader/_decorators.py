@@ -1,0 +1,143 @@
+"""Functions from readers to a reader. Each adds a dataset's operators, and nothing runs until the result is read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import reduce
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from feedline._dataset import Dataset, ExecutorName, _dataset
+from feedline._operators.samples import LaterCall, ListBatch
+from feedline._sources.in_memory import InMemory
+from feedline.formats.arguments import function, integer
+from feedline.formats.blocks import ListBlock
+from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.plan import AUTOTUNE
+from feedline.reader._conversion import AnyReader, Reader, dataset_of, reader_of
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class ComposeNotAligned(InvalidArgumentError):
+    """The readers given to `compose` differ in length."""
+
+
+def map_readers(func: Callable[..., U], *readers: AnyReader[Any]) -> Reader[U]:
+    """Calls `func` with one sample from each reader, until the shortest ends. Tuples are not unpacked.
+
+    >>> list(fl.reader.map_readers(lambda a, b: a * b, lambda: [1, 2, 3], lambda: "ab")())
+    ['a', 'bb']
+    """
+    return reader_of(Dataset.zip(_datasets("map_readers", readers)).map(function("func", func)), *readers)
+
+
+def xmap_readers(
+    mapper: Callable[[T], U],
+    reader: AnyReader[T],
+    process_num: int,
+    buffer_size: int,
+    order: bool = False,
+    *,
+    executor: ExecutorName | Executor = "process",
+) -> Reader[U]:
+    """Calls `mapper` on each sample in `process_num` processes. Results keep their order, whatever `order` says."""
+    calls = AUTOTUNE if process_num == AUTOTUNE else integer("process_num", process_num, 1)
+    # In a tuple of one, a sample is one argument even if it is a tuple itself.
+    mapped = Dataset.zip((dataset_of(reader),)).map(function("mapper", mapper), calls, executor=executor)
+    return reader_of(with_buffer(mapped, "buffer_size", buffer_size), reader)
+
+
+def buffered(reader: AnyReader[T], size: int) -> Reader[T]:
+    """Reads up to `size` samples ahead on another thread. With 0 or less, the size is chosen as it runs."""
+    return reader_of(with_buffer(dataset_of(reader), "size", size), reader)
+
+
+def shuffle(reader: AnyReader[T], buf_size: int, seed: int | None = None) -> Reader[T]:
+    """Shuffles through a sliding buffer of `buf_size` samples, anew at each call. 1 or less keeps the order."""
+    return reader_of(dataset_of(reader).shuffle(max(1, integer("buf_size", buf_size)), seed), reader)
+
+
+def firstn(reader: AnyReader[T], n: int) -> Reader[T]:
+    """The first `n` samples, and no more are read. A negative `n` means all."""
+    return reader_of(dataset_of(reader).take(max(-1, integer("n", n))), reader)
+
+
+def batch(reader: AnyReader[T], batch_size: int, drop_last: bool = False) -> Reader[list[T]]:
+    """Lists of `batch_size` samples. Nothing is stacked: that is the job of a `DataFeeder`.
+
+    >>> list(fl.reader.batch(lambda: [(1, "a"), (2, "b"), (3, "c")], 2)())
+    [[(1, 'a'), (2, 'b')], [(3, 'c')]]
+    """
+    samples = dataset_of(reader)
+    plan = ListBatch(samples._plan, integer("batch_size", batch_size, 1), bool(drop_last))
+    return reader_of(samples._with(plan), reader)
+
+
+def chain(*readers: AnyReader[T]) -> Reader[T]:
+    """The samples of each reader in turn.
+
+    >>> list(fl.reader.chain(lambda: [1, 2], lambda: [3])())
+    [1, 2, 3]
+    """
+    calls: Counter[int] = Counter()
+    parts: list[Dataset[T]] = []
+    for reader in readers:
+        part, earlier = dataset_of(reader), calls[id(reader)]
+        parts.append(part._with(LaterCall(part._plan, earlier)) if earlier else part)
+        calls[id(reader)] += 1
+    return reader_of(reduce(Dataset.concatenate, parts or [Dataset.range(0)]), *readers)  # type: ignore[list-item]
+
+
+def compose(*readers: AnyReader[Any], check_alignment: bool = True) -> Reader[tuple[Any, ...]]:
+    """One flat tuple from a sample of each reader. Tuples are spliced in, and anything else is one item.
+
+    Readers of unequal length raise `ComposeNotAligned` after the common part, unless `check_alignment` is false.
+
+    >>> list(fl.reader.compose(lambda: [(1, 2)], lambda: [None], lambda: [[4]])())
+    [(1, 2, None, [4])]
+    """
+    datasets = _datasets("compose", readers)
+    if not check_alignment:
+        return reader_of(Dataset.zip(datasets).map(_spliced), *readers)
+    end = _dataset(InMemory(ListBlock([_Marker.END])))
+    rows = Dataset.zip(tuple(dataset + end for dataset in datasets))
+    return reader_of(rows.take_while(_all_go_on).map(_spliced), *readers)
+
+
+def with_buffer(dataset: Dataset[T], name: str, size: int) -> Dataset[T]:
+    """Where PaddlePaddle's queue would have no bound, the buffer is bounded by bytes."""
+    return dataset.prefetch(size if integer(name, size) > 0 else AUTOTUNE)
+
+
+class _Marker(Enum):
+    END = "the end of a reader"
+
+
+def _all_go_on(*samples: Any) -> bool:
+    ended = [number for number, sample in enumerate(samples) if sample is _Marker.END]
+    if 0 < len(ended) < len(samples):
+        longer = next(number for number in range(len(samples)) if number not in ended)
+        raise ComposeNotAligned(
+            f"The readers of compose are not aligned: reader {ended[0]} has ended and reader {longer} has not. "
+            "To stop at the shortest, pass check_alignment=False."
+        )
+    return not ended
+
+
+def _spliced(*samples: Any) -> tuple[Any, ...]:
+    row: tuple[Any, ...] = ()
+    for sample in samples:
+        row = (*row, *sample) if isinstance(sample, tuple) else (*row, sample)
+    return row
+
+
+def _datasets(call: str, readers: Sequence[AnyReader[Any]]) -> tuple[Dataset[Any], ...]:
+    if not readers:
+        raise InvalidArgumentError(f"{call} needs at least one reader")
+    return tuple(map(dataset_of, readers))
