@@ -1,4 +1,4 @@
-"""Every access to a file goes through here, so that other kinds of storage have one place to plug in."""
+"""Every access to a file goes through here. Local paths are handled in place, and URLs are passed to `remote`."""
 
 from __future__ import annotations
 
@@ -6,41 +6,77 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 import numpy as np
 
+from feedline.formats import remote
+from feedline.formats.background import map_in_parallel
 from feedline.formats.errors import InvalidArgumentError, MissingFileError
+from feedline.formats.patterns import expand_first_braces, has_braces, is_data_name
+from feedline.formats.stores import PARTIAL_SUFFIX, missing
+from feedline.formats.urls import SecretUrl, Url, is_url, revealed
 
 AnyPath = str | bytes | os.PathLike[Any]
 
-_PARTIAL_SUFFIX = ".feedline-partial"
-# What Spark and Hadoop leave beside their data.
-_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_", "_temporary")
-_BRACES = r"\{(?:([0-9]+)\.\.([0-9]+)|([^{},]*(?:,[^{},]*)+))\}"
+# A cache saves the identities of its files. This is how it finds their secrets again, if the process was given them.
+_secret_urls: dict[str, Url] = {}
 
 
 def path_text(path: Any) -> str:
+    """A local path or a URL. One with a password or a signature hides it when printed, so do not build on f"{path}"."""
     try:
-        return str(os.fsdecode(path))
+        text = os.fsdecode(path)
     except TypeError:
         raise InvalidArgumentError(f"a path must be a str, bytes or PathLike, not {type(path).__name__}") from None
+    if not is_url(text):
+        return str(text)
+    if text[:7].lower() == "file://":
+        return _local_path(text)
+    url = Url.parse(text)
+    if not url.has_secrets:
+        return str(text)
+    if not url.lost_secrets:
+        _secret_urls[url.identity()] = url
+    return SecretUrl(revealed(text))
+
+
+def _local_path(url: str) -> str:
+    host, _, path = url[len("file://") :].partition("/")
+    if host not in ("", "localhost"):
+        raise InvalidArgumentError(f"{url!r} names the host {host!r}; a local file is file:///folder/name")
+    return unquote(path if os.name == "nt" else "/" + path, errors="surrogateescape")
+
+
+def is_remote(path: AnyPath) -> bool:
+    return is_url(path_text(path))
 
 
 def expand_paths(filenames: Any) -> tuple[str, ...]:
-    """The files that a path, folder, glob, brace range or list of them names.
+    """The files that a path, URL, folder, glob, brace range or list of them names.
 
     A list and a brace range keep their order. The matches of a glob are sorted, and so are the files under a folder.
     """
+    names = list(_names(filenames))
+    expanded = iter(remote.expand([Url.parse(name) for name in names if is_url(name)]))
+    paths: list[str] = []
+    for name in names:
+        paths += [path_text(url.whole) for url in next(expanded)] if is_url(name) else _matches(name, name)
+    return tuple(paths)
+
+
+def _names(filenames: Any) -> Iterator[str]:
     if isinstance(filenames, np.ndarray):
         filenames = filenames.reshape(-1).tolist()
-    if isinstance(filenames, list | tuple):
-        if not filenames:
-            raise MissingFileError("the list of files is empty; check the pattern or folder that it came from")
-        return tuple(path for name in filenames for path in expand_paths(name))
-    name = path_text(filenames)
-    return (name,) if os.path.isfile(name) else tuple(_matches(name, name))
+    if not isinstance(filenames, list | tuple):
+        yield path_text(filenames)
+    elif not filenames:
+        raise MissingFileError("the list of files is empty; check the pattern or folder that it came from")
+    else:
+        for inner in filenames:
+            yield from _names(inner)
 
 
 def _matches(pattern: str, given: str) -> list[str]:
@@ -51,54 +87,113 @@ def _matches(pattern: str, given: str) -> list[str]:
         if paths := sorted(_files_under(pattern)):
             return paths
         raise MissingFileError(f"the folder {pattern!r}{source} holds no data files")
-    if braces := re.search(_BRACES, pattern):
-        before, after = pattern[: braces.start()], pattern[braces.end() :]
-        return [path for choice in _choices(braces) for path in _matches(before + choice + after, given)]
+    if has_braces(pattern):
+        return [path for choice in expand_first_braces(pattern) for path in _matches(choice, given)]
     found = glob.glob(pattern, recursive=True)
-    if paths := sorted({path for path in found if os.path.isfile(path) and not path.endswith(_PARTIAL_SUFFIX)}):
+    if paths := sorted({path for path in found if os.path.isfile(path) and not path.endswith(PARTIAL_SUFFIX)}):
         return paths
+    _refuse_collapsed_url(pattern)
     where = "" if os.path.isabs(pattern) else f" in {os.getcwd()!r}"
     raise MissingFileError(f"no file matches {pattern!r}{source}{where}")
 
 
-def _choices(braces: re.Match[str]) -> Iterator[str]:
-    first, last, words = braces.groups()
-    if words is not None:
-        return iter(words.split(","))
-    padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
-    width = max(len(first), len(last)) if padded else 0
-    step = 1 if int(first) <= int(last) else -1
-    return (str(number).zfill(width) for number in range(int(first), int(last) + step, step))
+def _refuse_collapsed_url(path: str) -> None:
+    if found := re.match(r"(s3|gs|hdfs|https?):/(?!/)", path):
+        raise MissingFileError(f"a path starts with {found[0]!r}; pass a URL as a str, since pathlib drops a slash")
 
 
 def _files_under(folder: str) -> Iterator[str]:
-    for name in list_folder(folder):
-        if not name.startswith((".", *_MARKERS)):
-            path = os.path.join(folder, name)
-            yield from _files_under(path) if os.path.isdir(path) else [path]
+    for name in filter(is_data_name, list_folder(folder)):
+        path = os.path.join(folder, name)
+        yield from _files_under(path) if os.path.isdir(path) else [path]
 
 
-def _missing(path: AnyPath) -> MissingFileError:
-    return MissingFileError(f"the file {path_text(path)!r} does not exist")
+def is_file(path: AnyPath) -> bool:
+    if is_url(name := path_text(path)):
+        entry = remote.find(Url.parse(name))
+        return entry is not None and not entry.is_folder
+    return os.path.isfile(name)
+
+
+def is_folder(path: AnyPath) -> bool:
+    if is_url(name := path_text(path)):
+        entry = remote.find(Url.parse(name))
+        return entry is not None and entry.is_folder
+    return os.path.isdir(name)
 
 
 def file_size(path: AnyPath) -> int:
+    if is_url(name := path_text(path)):
+        return remote.size(Url.parse(name))
     try:
-        return os.stat(path).st_size
+        return os.stat(name).st_size
     except FileNotFoundError:
-        raise _missing(path) from None
+        raise missing(name) from None
+
+
+def file_sizes(paths: Sequence[AnyPath]) -> list[int | None]:
+    """None for a file that is missing, or whose server does not say. Remote files are looked up together."""
+    names = [path_text(path) for path in paths]
+    entries = iter(remote.find_all([Url.parse(name) for name in names if is_url(name)]))
+    return [getattr(next(entries), "size", None) if is_url(name) else _local_version(name)[1] for name in names]
+
+
+def file_version(path: AnyPath) -> list[Any]:
+    """`[identity, size, stamp]`: JSON without secrets that changes when a file is written again.
+
+    The size and the stamp are None for a missing file. The identity can be passed back in as `path`.
+    """
+    if not is_url(name := path_text(path)):
+        return _local_version(name)
+    url = _secret_urls.get(name) or Url.parse(name)
+    if url.lost_secrets:
+        return [revealed(name), None, None]
+    return [url.identity(), *remote.version(url)]
+
+
+def file_versions(paths: Sequence[AnyPath]) -> list[list[Any]]:
+    """`file_version` of each, with remote files looked up in parallel."""
+    return map_in_parallel(file_version, paths) if any(map(is_remote, paths)) else list(map(file_version, paths))
+
+
+def _local_version(path: str) -> list[Any]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return [path, None, None]
+    return [os.path.abspath(path), status.st_size, status.st_mtime_ns]
 
 
 def base_name(path: AnyPath) -> str:
-    return os.path.basename(path_text(path))
+    """The last part of a path, as it would be on a disk, and without a URL's query."""
+    if not is_url(name := path_text(path)):
+        return os.path.basename(name)
+    url = Url.parse(name)
+    return unquote(url.name) if url.is_web else url.name
+
+
+def join_path(folder: AnyPath, name: str) -> str:
+    """The path of `name` in `folder`. A URL's query stays at its end."""
+    text = path_text(folder)
+    return path_text(Url.parse(text).child(name).whole) if is_url(text) else os.path.join(text, name)
+
+
+def add_suffix(path: AnyPath, suffix: str) -> str:
+    """`path` with more at the end of its name. A URL's query stays at its end."""
+    if not is_url(text := path_text(path)):
+        return text + suffix
+    url = Url.parse(text)
+    return path_text(url._replace(path=url.path + suffix).whole)
 
 
 def open_file(path: AnyPath) -> BinaryIO:
     """Opens `path` for reading bytes, with seeking."""
+    if is_url(name := path_text(path)):
+        return remote.open_file(Url.parse(name))
     try:
-        return open(path, "rb")
+        return open(name, "rb")
     except FileNotFoundError:
-        raise _missing(path) from None
+        raise missing(name) from None
 
 
 def read_bytes(path: AnyPath) -> bytes:
@@ -106,16 +201,22 @@ def read_bytes(path: AnyPath) -> bytes:
         return file.read()
 
 
+def atomic_write(path: AnyPath) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A file that takes the name `path` only when it is whole and stored. A failure leaves what was there before."""
+    name = path_text(path)
+    return remote.atomic_write(Url.parse(name)) if is_url(name) else _write_and_rename(name)
+
+
 @contextlib.contextmanager
-def atomic_write(path: AnyPath) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` only when it is whole and on disk. A failure leaves what was there before."""
-    target = os.path.abspath(path_text(path))
+def _write_and_rename(path: str) -> Iterator[BinaryIO]:
+    _refuse_collapsed_url(path)
+    target = os.path.abspath(path)
     folder, name = os.path.split(target)
     if not os.path.isdir(folder):
         raise MissingFileError(f"cannot write {target!r}: its folder does not exist; make the folder first")
     if os.path.isdir(target):
         raise InvalidArgumentError(f"cannot write {target!r}: it is a folder; give a file's name")
-    partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{_PARTIAL_SUFFIX}")
+    partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     try:
         with open(partial, "xb") as file:
             yield file
@@ -140,19 +241,28 @@ def _sync_folder(folder: str) -> None:
 
 def list_folder(path: AnyPath) -> list[str]:
     """The sorted base names in a folder, without unfinished writes. Empty if there is no such folder."""
+    if is_url(folder := path_text(path)):
+        return sorted({entry.name for entry in remote.entries(Url.parse(folder))})
     try:
-        names = os.listdir(path_text(path))
+        names = os.listdir(folder)
     except FileNotFoundError:
         return []
-    return sorted(name for name in names if not name.endswith(_PARTIAL_SUFFIX))
+    return sorted(name for name in names if not name.endswith(PARTIAL_SUFFIX))
 
 
 def make_folder(path: AnyPath) -> None:
     """Makes the folder and its parents, unless they are there."""
-    os.makedirs(path, exist_ok=True)
+    if is_url(name := path_text(path)):
+        remote.make_folder(Url.parse(name))
+    else:
+        _refuse_collapsed_url(name)
+        os.makedirs(name, exist_ok=True)
 
 
 def remove_file(path: AnyPath) -> None:
     """Removes the file, unless it has gone already."""
-    with contextlib.suppress(FileNotFoundError):
-        os.remove(path)
+    if is_url(name := path_text(path)):
+        remote.remove_file(Url.parse(name))
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(name)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
 from feedline.formats.arguments import integer
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
-from feedline.formats.files import list_folder, make_folder, remove_file
+from feedline.formats.files import is_file, join_path, list_folder, make_folder, path_text, remove_file
+from feedline.formats.urls import is_web
 from feedline.iterators.iterator import Iterator
 from feedline.iterators.state import PathArgument, read_state, seal, unseal, write_state
 
@@ -48,24 +48,31 @@ class Saver:
         """Writes the checkpoint of `step` and returns its path. Only then are the lowest steps removed."""
         step = integer("step", step, 0)
         states = {name: _as_json(name, item.state_dict()) for name, item in self._saveables.items()}
-        make_folder(os.fspath(directory))
+        make_folder(directory)
         path = _path(directory, step)
         write_state(path, seal("saver", {"step": step, "states": states}))
         if self._max_to_keep is not None:
-            others = [other for other in _steps(directory) if other != step]
+            steps = _steps(directory)
+            if step not in steps and is_web(path):
+                raise CheckpointError(
+                    f"{path} was written, but the server does not list it, so `restore` would not find it. Turn on "
+                    "its index pages, or pass max_to_keep=None and restore by step."
+                )
+            others = [other for other in steps if other != step]
             for old in others[: max(0, len(others) + 1 - self._max_to_keep)]:
                 remove_file(_path(directory, old))
         return path
 
     def restore(self, directory: PathArgument, step: int | None = None) -> int | None:
         """Restores `step`, or the highest, and returns it; None if there is none yet. It restores all or nothing."""
+        directory = path_text(directory)
         steps = _steps(directory)
         if step is None and not steps:
-            if os.path.isfile(directory):
+            if is_file(directory):
                 raise InvalidArgumentError(f"{directory} is a file. Pass the folder that it is in, and a step.")
             return None
         step = steps[-1] if step is None else integer("step", step, 0)
-        if step not in steps:
+        if step not in steps and not is_file(_path(directory, step)):
             raise CheckpointError(f"{directory} has no checkpoint of step {step}; it has {steps or 'none'}")
         path = _path(directory, step)
         state = read_state(path)
@@ -118,9 +125,9 @@ def _as_json(name: str, state: Any) -> Any:
 
 
 def _steps(directory: PathArgument) -> list[int]:
-    names = [] if os.path.isfile(directory) else list_folder(os.fspath(directory))
+    names = [] if is_file(directory) else list_folder(directory)
     return sorted(int(match[1]) for name in names if (match := _FILE_NAME.fullmatch(name)))
 
 
 def _path(directory: PathArgument, step: int) -> str:
-    return os.path.join(directory, f"feedline-{step}.json")
+    return join_path(directory, f"feedline-{step}.json")

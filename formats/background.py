@@ -1,0 +1,72 @@
+"""Requests that run on threads of their own, which a stalled server cannot make the process wait for."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PARALLEL_REQUESTS = 32
+_EXIT_SECONDS = 2
+_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_lock = threading.Lock()
+
+
+def in_background(work: Callable[[], R]) -> Future[R]:
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=run, name="feedline-request", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        # No thread can start once the interpreter is exiting, which is when some programs save.
+        run()
+    else:
+        with _lock:
+            _threads.add(thread)
+            # Registered anew to come before Arrow's own handler, which shuts its S3 client down.
+            atexit.unregister(_let_requests_finish)
+            atexit.register(_let_requests_finish)
+    return future
+
+
+def map_in_parallel(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) < 2:
+        return [request(item) for item in items]
+    results: dict[int, R] = {}
+    waiting, stop = iter(range(len(items))), threading.Event()
+
+    def work() -> None:
+        try:
+            while not stop.is_set() and (number := next(waiting, None)) is not None:
+                results[number] = request(items[number])
+        finally:
+            stop.set()
+
+    try:
+        for worker in [in_background(work) for _ in range(min(len(items), _PARALLEL_REQUESTS))]:
+            worker.result()
+    finally:
+        stop.set()
+    return [results[number] for number in range(len(items))]
+
+
+def _let_requests_finish() -> None:
+    deadline = time.monotonic() + _EXIT_SECONDS
+    with _lock:
+        threads = list(_threads)
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))

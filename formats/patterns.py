@@ -1,0 +1,42 @@
+"""Brace ranges, and which names in a folder are data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+# What Spark and Hadoop leave beside their data.
+_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_", "_temporary")
+_BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{},]*(?:,[^{},]*)+))\}")
+
+
+def is_data_name(name: str) -> bool:
+    return not name.startswith((".", *_MARKERS))
+
+
+def has_braces(pattern: str) -> bool:
+    return _BRACES.search(pattern) is not None
+
+
+def expand_first_braces(pattern: str) -> Iterator[str]:
+    braces = _BRACES.search(pattern)
+    assert braces is not None
+    return (pattern[: braces.start()] + choice + pattern[braces.end() :] for choice in _choices(braces))
+
+
+def expand_braces(pattern: str) -> Iterator[str]:
+    if has_braces(pattern):
+        for choice in expand_first_braces(pattern):
+            yield from expand_braces(choice)
+    else:
+        yield pattern
+
+
+def _choices(braces: re.Match[str]) -> Iterator[str]:
+    first, last, words = braces.groups()
+    if words is not None:
+        return iter(words.split(","))
+    padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
+    width = max(len(first), len(last)) if padded else 0
+    step = 1 if int(first) <= int(last) else -1
+    return (str(number).zfill(width) for number in range(int(first), int(last) + step, step))
