@@ -52,6 +52,14 @@ def gather_rows(
 def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], out: NDArray[Any], /) -> None:
     """Copies each `values[offsets[i]:offsets[i + 1]]` to the front of row i of `out`, and leaves the rest alone."""
 
+def resize_image(
+    image: NDArray[np.uint8], box: tuple[int, int, int, int], unit: int, out: NDArray[np.uint8], /
+) -> None:
+    """Fills `out` with the (top, left, height, width) `box` of `image`, by antialiased bilinear interpolation.
+
+    Both arrays are height x width x channels, with 1 to 4 channels. `box` counts in 1/`unit` of a pixel, up to 1/8.
+    """
+
 def permute(key: int, values: NDArray[np.int64], /) -> None:
     """Shuffles `values` in place: Fisher-Yates from the end, swapping i with `draw(key, i) % (i + 1)`."""
 

@@ -39,5 +39,6 @@ parse_examples = _kernels.parse_examples
 encode_varints = _kernels.encode_varints
 gather_rows = _kernels.gather_rows
 pad_rows = _kernels.pad_rows
+resize_image = _kernels.resize_image
 permute = _kernels.permute
 exchange = _kernels.exchange

@@ -176,6 +176,32 @@ def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], 
         _copy_items(target[row * width : (row + 1) * width], 0, source, start, stop - start)
 
 
+def resize_image(
+    image: NDArray[np.uint8], box: tuple[int, int, int, int], unit: int, out: NDArray[np.uint8], /
+) -> None:
+    if not (image.ndim == out.ndim == 3 and image.size and out.size and image.shape[2] == out.shape[2] <= 4):
+        raise ValueError("the output does not fit the image")
+    for axis in 0, 1:
+        start, length = box[axis::2]
+        if not (1 <= unit <= 8 and 0 <= start < start + length <= len(image) * unit):
+            raise ValueError("the box does not fit the image")
+        image = _blend_rows(image, start, length, unit, out.shape[axis]).swapaxes(0, 1)
+    out[...] = image
+
+
+def _blend_rows(image: NDArray[np.uint8], start: int, length: int, unit: int, outputs: int) -> NDArray[np.uint8]:
+    pixel = 2 * outputs * unit
+    reach, first, end = max(2 * length, pixel), start // unit, -(-(start + length) // unit)
+    blended = np.empty((outputs, *image.shape[1:]), np.uint8)
+    for row in range(outputs):
+        centre = 2 * outputs * start + (2 * row + 1) * length - pixel // 2
+        near = np.arange(max(first, (centre - reach) // pixel), min(end, (centre + reach) // pixel + 1))
+        sums = np.maximum(reach - abs(near * pixel - centre), 0).cumsum()
+        weights = np.diff((sums / sums[-1] * 16384 + 0.5).astype(np.int64), prepend=0)
+        blended[row] = np.tensordot(weights, image[near], 1) + 8192 >> 14
+    return blended
+
+
 def permute(key: int, values: NDArray[np.int64], /) -> None:
     order = values.tolist()
     for i in range(len(order) - 1, 0, -1):

@@ -41,6 +41,7 @@ KERNEL(parse_examples);
 KERNEL(encode_varints);
 KERNEL(gather_rows);
 KERNEL(pad_rows);
+KERNEL(resize_image);
 KERNEL(permute);
 KERNEL(exchange);
 

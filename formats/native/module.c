@@ -13,6 +13,7 @@ static PyMethodDef methods[] = {
     METHOD(encode_varints),
     METHOD(gather_rows),
     METHOD(pad_rows),
+    METHOD(resize_image),
     METHOD(permute),
     METHOD(exchange),
     {NULL, NULL, 0, NULL},

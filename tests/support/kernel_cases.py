@@ -137,6 +137,24 @@ def _exchange(rng: Random):
     return rng.getrandbits(64), step, _spoiled(rng, rng.sample(range(size), size)), np.arange(size), cells
 
 
+def _split_prefixed(rng: Random):
+    data = b"".join(
+        struct.pack("<I", size) + rng.randbytes(size) for size in rng.choices(range(30), k=rng.randrange(5))
+    )
+    return _exact(mutated(rng, data) if rng.random() < 0.5 else data), rng.choice([0, 20, 1 << 30, (1 << 64) - 1])
+
+
+def _resize_image(rng: Random):
+    shape, unit = (rng.randint(1, 40), rng.randint(1, 40), rng.choice([1, 2, 3, 3, 4, 5])), rng.choice([1, 1, 2, 8, 9])
+    image = np.frombuffer(rng.randbytes(shape[0] * shape[1] * shape[2]), np.uint8).reshape(shape)
+    top, left = (rng.randrange(side * unit) for side in shape[:2])
+    box = [top, left, rng.randint(1, shape[0] * unit - top), rng.randint(1, shape[1] * unit - left)]
+    if rng.random() < 0.1:
+        box[rng.randrange(4)] = rng.choice([0, *EXTREMES])
+    out = np.zeros((rng.randrange(20), rng.randrange(20), shape[2] if rng.random() < 0.95 else 1), np.uint8)
+    return image, tuple(box), unit, out
+
+
 def _bytes(rng: Random):
     return (_exact(rng.randbytes(rng.randrange(70))),)
 
@@ -146,6 +164,8 @@ ARGUMENTS = {
     "crc32c_portable": _bytes,
     "frame_tfrecord": _bytes,
     "split_tfrecords": _split_tfrecords,
+    "split_prefixed": _split_prefixed,
+    "resize_image": _resize_image,
     "split_lines": lambda rng: (
         _exact(_text(rng, rng.randrange(20))),
         rng.choice([0, 5, 1 << 30]),
