@@ -16,12 +16,15 @@ _SUFFIXES = {
     "ZLIB": (".zz", ".zlib", ".z", ".deflate"),
     "ZSTD": (".zst", ".zstd"),
     "BZ2": (".bz2", ".bzip2"),
+    "XZ": (".xz", ".txz"),
 }
 _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 _HEAD_BYTES = 4096
 # Fixed steps, so that what comes out before damage does not depend on the reader's sizes.
 _INPUT_BYTES = 1 << 16
 _OUTPUT_BYTES = 1 << 18
+# An XZ header may ask for 4 GiB. The strongest preset needs 65 MiB.
+_XZ_MEMORY_BYTES = 1 << 28
 
 Chunks = Generator[bytes, None, None]
 
@@ -33,7 +36,7 @@ def check_compression_type(value: Any) -> str | None:
     name = value.decode("latin-1") if isinstance(value, bytes) else value
     if not isinstance(name, str) or name.upper() not in ("", *_SUFFIXES):
         raise InvalidArgumentError(
-            f'compression_type must be None (detect), "" (none), "GZIP", "ZLIB", "ZSTD" or "BZ2", not {value!r}'
+            f'compression_type must be None (detect), "" (none), "GZIP", "ZLIB", "ZSTD", "BZ2" or "XZ", not {value!r}'
         )
     return name.upper()
 
@@ -46,6 +49,8 @@ def detect_compression(head: bytes) -> str:
         return "ZSTD"
     if re.match(rb"BZh[1-9](1AY&SY|\x17\x72\x45\x38\x50\x90)", head):
         return "BZ2"
+    if head.startswith(b"\xfd7zXZ\0"):
+        return "XZ"
     return "ZLIB" if _is_zlib(head) else ""
 
 
@@ -64,6 +69,10 @@ def _is_zlib(head: bytes) -> bool:
 def suffix_compression(path: str) -> str:
     """The compression that the name of a file suggests, or ""."""
     return next((name for name, suffixes in _SUFFIXES.items() if path.lower().endswith(suffixes)), "")
+
+
+def usual_suffix(compression_type: str | None) -> str:
+    return _SUFFIXES[compression_type][0] if compression_type else ""
 
 
 def open_stream(path: str, compression_type: str | None, detect: Callable[[bytes], str] = detect_compression) -> Stream:
@@ -122,14 +131,14 @@ def decompress(read: Callable[[int], bytes], name: str) -> Chunks:
     """The output of every member in turn."""
     data = b""
     while True:
-        member = _decompressor(name)
+        member, damage = _decompressor(name)
         while not member.eof:
             try:
                 output = member.decompress(data, _OUTPUT_BYTES)
-            except (zlib.error, OSError) as error:
+            except damage as error:
                 raise _damage(name, error) from None
             yield output
-            # zlib hands back the input that it had no room for, and bz2 keeps it.
+            # zlib hands back the input that it had no room for, and the others keep it.
             data = getattr(member, "unconsumed_tail", b"")
             if not (data or output or member.eof) and not (data := read(_INPUT_BYTES)):
                 raise StreamDamage(f"the {name} stream is cut short; fetch the file again")
@@ -141,12 +150,17 @@ def decompress(read: Callable[[int], bytes], name: str) -> Chunks:
             data = data.lstrip(b"\0")
 
 
-def _decompressor(name: str) -> Any:
-    if name != "BZ2":
-        return zlib.decompressobj(_WINDOW_BITS[name])
-    import bz2
+def _decompressor(name: str) -> tuple[Any, type[Exception]]:
+    """A decompressor, and what it raises on damage. Python can be built without the last two modules."""
+    if name in _WINDOW_BITS:
+        return zlib.decompressobj(_WINDOW_BITS[name]), zlib.error
+    if name == "BZ2":
+        import bz2
 
-    return bz2.BZ2Decompressor()
+        return bz2.BZ2Decompressor(), OSError
+    import lzma
+
+    return lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY_BYTES), lzma.LZMAError
 
 
 def _zstd_chunks(path: str) -> Chunks:
@@ -183,11 +197,15 @@ class Compressor(Protocol):
 def compressor(name: str) -> Compressor:
     if name == "ZSTD":
         return _ZstdFrames()
-    if name != "BZ2":
+    if name in _WINDOW_BITS:
         return zlib.compressobj(wbits=_WINDOW_BITS[name])
-    import bz2
+    if name == "BZ2":
+        import bz2
 
-    return bz2.BZ2Compressor()
+        return bz2.BZ2Compressor()
+    import lzma
+
+    return lzma.LZMACompressor()
 
 
 class _ZstdFrames:

@@ -14,13 +14,13 @@ from feedline.formats import kernels
 from feedline.formats.blocks import Array, ArrayBlock, Block, RaggedBlock, StringBlock, StructBlock, object_array
 from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
 from feedline.formats.example_reading import MismatchError, column_values, read_example
-from feedline.formats.features import KINDS, FixedLenFeature, VarLenFeature
+from feedline.formats.features import KINDS, FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
 from feedline.formats.kernel_codes import ANY_COUNT, ColumnSpec, Kind, RawColumn
 from feedline.formats.protobuf import MalformedError, delimited
 from feedline.formats.ragged import Ragged
 from feedline.formats.structure import Branch
 
-Feature = FixedLenFeature | VarLenFeature
+Feature = FixedLenFeature | FixedLenSequenceFeature | VarLenFeature
 Features = Mapping[str, Feature]
 
 
@@ -30,7 +30,14 @@ def parse_single_example(record: bytes, features: Features) -> dict[str, Any]:
 
 
 def parse_example(records: Iterable[bytes], features: Features) -> dict[str, Any]:
-    """The `features` of several serialized Examples, with a first axis added. Variable lengths come as `Ragged`."""
+    """The `features` of several serialized Examples, with a first axis added.
+
+    A `VarLenFeature` comes as a `Ragged`, and a `FixedLenSequenceFeature` is padded to the longest.
+    """
+    return _parser_for(features).decode_batch(records)
+
+
+def _record_list(records: Any) -> list[Any]:
     if isinstance(records, bytes | bytearray | memoryview | str) or not isinstance(records, Iterable):
         raise InvalidArgumentError(
             f"parse_example takes a list or array of records, not {type(records).__name__}; "
@@ -41,7 +48,7 @@ def parse_example(records: Iterable[bytes], features: Features) -> dict[str, Any
             f"records must be a list or a 1-D object array, not {records.dtype} of shape {records.shape}"
             + ("; S arrays drop trailing zeros" if records.dtype.kind == "S" else "")
         )
-    return _parser_for(features).parse_many(records.tolist() if isinstance(records, np.ndarray) else list(records))
+    return list(records.tolist() if isinstance(records, np.ndarray) else records)
 
 
 class ExampleParser:
@@ -61,6 +68,12 @@ class ExampleParser:
         self._order = [places[name] for name in self.features]
         shapes = ((index, getattr(self.features[name], "shape", ())) for name, index in scalars.items())
         self._shaped_scalars = [(index, shape) for index, shape in shapes if shape]
+        # The kernel takes these for variable-length features, and does not know that their values come in steps.
+        self._step_sizes = [
+            (index, math.prod(feature.shape))
+            for index, feature in enumerate(self._others)
+            if isinstance(feature, FixedLenSequenceFeature) and math.prod(feature.shape) > 1
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ExampleParser, (self.features,)
@@ -77,11 +90,15 @@ class ExampleParser:
         parsed = StructBlock(self._branch, [_block_of(column) for column in columns])
         return parsed, (self._explain(records[rows], block.origin(rows)) if rows < len(records) else None)
 
-    def parse_many(self, records: list[Any]) -> dict[str, Any]:
+    def decode_batch(self, records: Any) -> dict[str, Any]:
+        return self.parse_many(_record_list(records), "records[{}]")
+
+    def parse_many(self, records: list[Any], origin: str) -> dict[str, Any]:
+        """An error names its record by `origin.format(row)`."""
         rows, columns = self._columns(records)
         if rows < len(records):
-            raise self._explain(records[rows], f"records[{rows}]")
-        return dict(zip(self.features, columns, strict=True))
+            raise self._explain(records[rows], origin.format(rows))
+        return dict(zip(self.features, map(_padded, self.features.values(), columns), strict=True))
 
     def parse_one(self, record: Any) -> dict[str, Any]:
         rows, ints, floats, others = self._run([record])
@@ -101,6 +118,9 @@ class ExampleParser:
         rows, others = kernels.parse_examples(records, self._specs, ints, floats)
         if rows < len(records) and isinstance(records[rows], bytearray | memoryview):
             return self._run([bytes(item) if isinstance(item, bytearray | memoryview) else item for item in records])
+        for index, step_size in self._step_sizes:
+            if len(uneven := np.flatnonzero(_offsets(others[index]) % step_size)):
+                return self._run(records[: uneven[0] - 1])
         return rows, ints, floats, others
 
     def _columns(self, records: list[Any]) -> tuple[int, list[Any]]:
@@ -108,13 +128,15 @@ class ExampleParser:
         columns: list[Any] = [*ints[:, :rows], *floats[:, :rows]]
         for index, shape in self._shaped_scalars:
             columns[index] = columns[index].reshape(rows, *shape)
-        for feature, (values, offsets) in zip(self._others, others, strict=True):
-            flat = _flat_array(feature, values)
+        for feature, column in zip(self._others, others, strict=True):
+            flat = _flat_array(feature, column[0])
             if isinstance(feature, FixedLenFeature):
                 columns.append(flat.reshape(rows, *feature.shape))
+            elif isinstance(feature, VarLenFeature):
+                columns.append(Ragged._of(flat, _offsets(column)))
             else:
-                assert offsets is not None
-                columns.append(Ragged._of(flat, np.frombuffer(offsets, np.int64)))
+                steps = flat.reshape(-1, *feature.shape)
+                columns.append(Ragged._of(steps, _offsets(column) // math.prod(feature.shape)))
         return rows, [columns[index] for index in self._order]
 
     def _explain(self, record: Any, origin: str | None) -> Error:
@@ -129,9 +151,13 @@ class ExampleParser:
             return DataLossError(
                 f"{where}the record is not a tf.train.Example ({error}); it is damaged, or holds something else"
             )
-        for spec in self._specs:
+        for spec, feature in zip(self._specs, self.features.values(), strict=True):
             try:
-                column_values(found, spec)
+                count = len(column_values(found, spec))
+                if isinstance(feature, FixedLenSequenceFeature) and count % math.prod(feature.shape):
+                    raise MismatchError(
+                        f"has {count} values, which is no whole number of steps of shape {feature.shape}"
+                    )
             except MismatchError as error:
                 return InvalidArgumentError(f"{where}feature {spec.name!r} {error}")
         raise AssertionError(f"{where}the kernel refused a record that is sound")
@@ -165,13 +191,19 @@ def _check_features(features: Any) -> dict[str, Feature]:
             raise InvalidArgumentError(f"a feature's name must be a str, not {name!r}")
         if not isinstance(feature, Feature):
             raise InvalidArgumentError(
-                f"features[{name!r}] must be Feedline's FixedLenFeature or VarLenFeature, not {feature!r}"
+                f"features[{name!r}] must be Feedline's FixedLenFeature, VarLenFeature or FixedLenSequenceFeature, "
+                f"not {feature!r}"
+            )
+        if isinstance(feature, FixedLenSequenceFeature) and not feature.allow_missing:
+            raise InvalidArgumentError(
+                f"features[{name!r}] needs allow_missing=True to be read from an Example; "
+                "for the feature lists of a SequenceExample, use parse_single_sequence_example"
             )
     return dict(features)
 
 
 def _column_spec(name: str, feature: Feature) -> ColumnSpec:
-    if isinstance(feature, VarLenFeature):
+    if not isinstance(feature, FixedLenFeature):
         return ColumnSpec(name, KINDS[feature.dtype], ANY_COUNT, None)
     default = None if feature._encoded_default is None else delimited(2, feature._encoded_default)
     return ColumnSpec(name, KINDS[feature.dtype], math.prod(feature.shape), default)
@@ -182,7 +214,23 @@ def _describe(feature: Feature) -> dict[str, Any]:
         return {"dtype": feature.dtype.__name__, "shape": None}
     # A checksum, so that a large default does not make a large checkpoint.
     default = {} if feature._encoded_default is None else {"default": zlib.crc32(feature._encoded_default)}
-    return {"dtype": feature.dtype.__name__, "shape": list(feature.shape), **default}
+    return {"dtype": feature.dtype.__name__, "shape": list(parsed_shape(feature)), **default}
+
+
+def parsed_shape(feature: Feature) -> tuple[int | None, ...]:
+    """The shape that one record gives."""
+    if isinstance(feature, VarLenFeature):
+        return (None,)
+    return tuple(feature.shape) if isinstance(feature, FixedLenFeature) else (None, *feature.shape)
+
+
+def _offsets(column: RawColumn) -> Array:
+    assert column[1] is not None
+    return np.frombuffer(column[1], np.int64)
+
+
+def _padded(feature: Feature, column: Any) -> Any:
+    return column.to_dense(None, feature._padding) if isinstance(feature, FixedLenSequenceFeature) else column
 
 
 def _flat_array(feature: Feature, values: Any) -> Array:
@@ -192,6 +240,8 @@ def _flat_array(feature: Feature, values: Any) -> Array:
 def _single_value(feature: Feature, column: RawColumn) -> Any:
     if isinstance(feature, VarLenFeature):
         return _flat_array(feature, column[0])
+    if isinstance(feature, FixedLenSequenceFeature):
+        return _flat_array(feature, column[0]).reshape(-1, *feature.shape)
     return _flat_array(feature, column[0]).reshape(feature.shape) if feature.shape else column[0][0]
 
 
@@ -203,7 +253,7 @@ def _block_of(column: Array | Ragged) -> Block:
 
 def _advice(record: Any) -> str:
     if isinstance(record, np.ndarray | list):
-        return "; parse before batching, or give each batch to the function parse_example in a map"
+        return "; for a batch of records, use parse_example"
     if isinstance(record, tuple | dict):
         return "; pick the record out of the element first, or call parse_single_example in a map"
     return "; read the file with TFRecordDataset" if isinstance(record, str) else ""

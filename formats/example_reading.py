@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -31,6 +32,21 @@ def read_example(record: bytes) -> dict[str, Feature]:
             if name is not None:
                 features[name] = feature
     return features
+
+
+def read_feature_lists(record: bytes) -> dict[str, list[bytes]]:
+    """The steps of each feature list in a SequenceExample, as serialized Features."""
+    lists = {}
+    for list_map in _messages(record, 2):
+        for entry in _messages(list_map, 1):
+            name, values = _split_entry(entry)
+            if name is not None:
+                lists[name] = [step for value in values for step in _messages(value, 1)]
+    return lists
+
+
+def read_feature(message: bytes) -> Feature:
+    return _merge_feature(Feature(None, []), message)
 
 
 def column_values(features: Mapping[str, Feature], spec: ColumnSpec) -> list[Any]:
@@ -66,8 +82,13 @@ def _messages(message: bytes, wanted: int) -> list[bytes]:
 
 
 def _read_entry(entry: bytes) -> tuple[str | None, Feature]:
+    name, values = _split_entry(entry)
+    return name, functools.reduce(_merge_feature, values, Feature(None, []))
+
+
+def _split_entry(entry: bytes) -> tuple[str | None, list[bytes]]:
     """The name is None for an entry with an unknown field, which protobuf keeps out of the map."""
-    name, feature, known = "", Feature(None, []), True
+    name, values, known = "", [], True
     for number, wire_type, body in fields(entry):
         if (number, wire_type) == (1, DELIMITED):
             try:
@@ -75,10 +96,10 @@ def _read_entry(entry: bytes) -> tuple[str | None, Feature]:
             except UnicodeDecodeError:
                 raise MalformedError("a feature's name is not UTF-8") from None
         elif (number, wire_type) == (2, DELIMITED):
-            feature = _merge_feature(feature, body)
+            values.append(body)
         else:
             known = False
-    return (name if known else None), feature
+    return (name if known else None), values
 
 
 def _merge_feature(feature: Feature, message: bytes) -> Feature:

@@ -48,6 +48,9 @@ class FixedLenFeature:
         if self.default_value is not None:
             object.__setattr__(self, "_encoded_default", encode_feature(self._default_values()))
 
+    def __repr__(self) -> str:
+        return f"FixedLenFeature({self.shape}, {dtype_name(self.dtype)}{_default_text(self.default_value)})"
+
     def _default_values(self) -> Any:
         numeric = self.dtype in (np.int64, np.float32)
         size = math.prod(self.shape)
@@ -84,6 +87,57 @@ class VarLenFeature:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", _check_dtype(self.dtype))
+
+    def __repr__(self) -> str:
+        return f"VarLenFeature({dtype_name(self.dtype)})"
+
+
+@dataclass(frozen=True)
+class FixedLenSequenceFeature:
+    """Any number of steps that each have `shape`: an array with one more axis, at the front.
+
+    In a SequenceExample it reads a feature list. An absent list has no steps if `allow_missing`, and is an error
+    otherwise. A step with no value gets `default_value`.
+
+    In an Example it needs `allow_missing=True`, and cuts the feature's values into steps. Several records that are
+    parsed together are padded to the longest with `default_value`, or with zeros or empty strings.
+
+    >>> records = [fl.encode_example({"ids": ids}) for ids in ([1, 2, 3], [4])]
+    >>> fl.parse_example(records, {"ids": fl.FixedLenSequenceFeature((), np.int64, allow_missing=True)})["ids"].tolist()
+    [[1, 2, 3], [4, 0, 0]]
+    """
+
+    shape: Any
+    dtype: Any
+    allow_missing: bool = False
+    default_value: Any = field(default=None, compare=False)
+    _encoded_default: bytes | None = field(default=None, init=False, repr=False)
+    _padding: Any = field(default=None, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        single = FixedLenFeature((), self.dtype, self.default_value)
+        object.__setattr__(self, "shape", _check_shape(self.shape))
+        object.__setattr__(self, "dtype", single.dtype)
+        object.__setattr__(self, "_encoded_default", single._encoded_default)
+        padding = self.dtype() if self.default_value is None else single._default_values()[0]
+        object.__setattr__(
+            self, "_padding", padding.encode() if self.dtype is bytes and isinstance(padding, str) else padding
+        )
+        if 0 in self.shape:
+            raise InvalidArgumentError(f"a step must have at least one value, and shape {self.shape} has none")
+
+    def __repr__(self) -> str:
+        options = ", allow_missing=True" * bool(self.allow_missing) + _default_text(self.default_value)
+        return f"FixedLenSequenceFeature({self.shape}, {dtype_name(self.dtype)}{options})"
+
+
+def dtype_name(dtype: type) -> str:
+    """As a program would spell it."""
+    return dtype.__name__ if dtype in (bytes, str) else f"np.{dtype.__name__}"
+
+
+def _default_text(default_value: Any) -> str:
+    return "" if default_value is None else f", default_value={default_value!r}"
 
 
 def _check_shape(shape: Any) -> tuple[int, ...]:

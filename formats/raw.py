@@ -30,16 +30,7 @@ def decode_raw(data: Any, dtype: Any) -> Array:
         raise InvalidArgumentError(
             f"decode_raw takes bytes, or a list or 1-D object array of bytes, not {type(data).__name__}"
         )
-    decoded, problem = RawDecoder(dtype)._decode(list(data))
-    if problem:
-        raise InvalidArgumentError(f"data[{len(decoded)}]: {problem}")
-    if isinstance(decoded, Ragged):
-        row = int(np.flatnonzero(np.diff(decoded.row_lengths()))[0]) + 1
-        raise InvalidArgumentError(
-            f"data[{row}] has {len(data[row])} bytes and data[0] has {len(data[0])}; decode records of unequal "
-            "length one at a time, and then pad them"
-        )
-    return decoded
+    return RawDecoder(dtype).decode_batch(data)
 
 
 class RawDecoder:
@@ -67,6 +58,19 @@ class RawDecoder:
             return result, None
         origin = block.origin(len(decoded))
         return result, InvalidArgumentError(f"{origin}: {problem}" if origin else problem)
+
+    def decode_batch(self, records: Any) -> Array:
+        """Equally long records, as one array."""
+        decoded, problem = self._decode(list(records))
+        if problem:
+            raise InvalidArgumentError(f"data[{len(decoded)}]: {problem}")
+        if isinstance(decoded, Ragged):
+            row = int(np.flatnonzero(np.diff(decoded.row_lengths()))[0]) + 1
+            raise InvalidArgumentError(
+                f"data[{row}] has {len(records[row])} bytes and data[0] has {len(records[0])}; decode records of "
+                "unequal length one at a time, and then pad them"
+            )
+        return decoded.reshape(len(decoded), *self._shape_of(decoded.shape[1]))
 
     def _decode(self, records: list[Any]) -> tuple[Array | Ragged, str | None]:
         """A flat row for each record before the first bad one, and what is wrong with that one."""

@@ -79,8 +79,8 @@ def _bad_length(window: Window) -> str:
 class TFRecordWriter:
     """Writes a TFRecord file, which takes its name only when it is closed.
 
-    `compression_type` is "GZIP", "ZLIB", "ZSTD" or "BZ2"; TensorFlow reads the first two. If the `with` block raises,
-    nothing is written.
+    `compression_type` is "GZIP", "ZLIB", "ZSTD", "BZ2" or "XZ"; TensorFlow reads the first two. If the `with` block
+    raises, nothing is written.
     """
 
     def __init__(self, path: AnyPath, compression_type: str | None = None) -> None:

@@ -7,13 +7,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from feedline.formats.blocks import Block
-from feedline.formats.example import ExampleParser
+import numpy as np
+
+from feedline.formats.blocks import Block, ListBlock, StringBlock
+from feedline.formats.errors import Error
+from feedline.formats.example import ExampleParser, parsed_shape
 from feedline.formats.raw import RawDecoder
 from feedline.iterators.calls import Calls, transform_gatherer
 from feedline.iterators.context import Context
 from feedline.iterators.plan import Elementwise, Gather, Node, node
-from feedline.iterators.specs import TensorSpec
+from feedline.iterators.specs import TensorSpec, with_first_axis
 from feedline.iterators.stream import Cursor, Stream
 from feedline.iterators.transforms import Outcome
 
@@ -55,12 +58,47 @@ class Decode(Elementwise):
         return transform_gatherer(context, self, resources, _Decoding(self.decoder))
 
 
+@dataclass(frozen=True)
+class _RecordsOrBatches:
+    """A decoder that also takes elements that are batches of records, as tf.data's users write `batch` first."""
+
+    decoder: ExampleParser | RawDecoder
+
+    def settings(self) -> dict[str, Any]:
+        return self.decoder.settings()
+
+    def decode(self, block: Block) -> Outcome:
+        if isinstance(block, StringBlock) or not any(map(_is_batch, block.slice(0, 1).elements())):
+            return self.decoder.decode(block)
+        batches: list[Any] = []
+        try:
+            for records in block.elements():
+                batches.append(self.decoder.decode_batch(records))
+        except Error as error:
+            return ListBlock(batches), error
+        return ListBlock(batches), None
+
+
+def _is_batch(element: Any) -> bool:
+    return isinstance(element, list) or (isinstance(element, np.ndarray) and element.dtype.hasobject)
+
+
+@node
+class _DecodeRecordsOrBatches(Decode):
+    def spec(self) -> Any:
+        records = self.input.spec()
+        if isinstance(records, TensorSpec) and records.shape:
+            return with_first_axis(self.result_spec, records.shape[0])
+        return self.result_spec
+
+
 def make_parse_example(source: Node, features: Any) -> Node:
     parser = ExampleParser(features)
-    spec = {name: TensorSpec(getattr(feature, "shape", (None,)), feature.dtype) for name, feature in features.items()}
-    return Decode(source, "parse_example", parser, spec)
+    spec = {name: TensorSpec(parsed_shape(feature), feature.dtype) for name, feature in features.items()}
+    return _DecodeRecordsOrBatches(source, "parse_example", _RecordsOrBatches(parser), spec)
 
 
 def make_decode_raw(source: Node, dtype: Any, shape: Any) -> Node:
     decoder = RawDecoder(dtype, shape)
-    return Decode(source, "decode_raw", decoder, TensorSpec((None,) if shape is None else decoder.shape, decoder.dtype))
+    spec = TensorSpec((None,) if shape is None else decoder.shape, decoder.dtype)
+    return _DecodeRecordsOrBatches(source, "decode_raw", _RecordsOrBatches(decoder), spec)

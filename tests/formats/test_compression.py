@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import lzma
 import tracemalloc
 import zlib
 from random import Random
@@ -19,6 +20,7 @@ COMPRESS = {
     "GZIP": gzip.compress,
     "ZLIB": zlib.compress,
     "BZ2": bz2.compress,
+    "XZ": lambda data: lzma.compress(data, preset=0),
     "ZSTD": lambda data: pyarrow.compress(data, "zstd", asbytes=True),
 }
 RECORDS = [b"record %d" % number for number in range(6)]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from feedline.formats import streams
+from feedline.formats.blocks import ListBlock
 from feedline.formats.errors import DataLossError
 
 
@@ -26,7 +27,8 @@ def read(record_format, path, place=None) -> Reading:
         reading.records.extend(block.elements())
         for row in range(len(block)):
             reading.places.append(json.loads(json.dumps(place_after(row))))
-            assert block.origin(row) == f"{path}, {record_format.unit} {place_after(row)[0]}"
+            origin = f"{path}, {record_format.unit} {place_after(row)[0]}"
+            assert block.origin(row) == (None if isinstance(block, ListBlock) else origin)
     return reading
 
 
