@@ -12,6 +12,7 @@ from feedline.formats.errors import WorkerError
 from feedline.iterators.plan import AUTOTUNE
 from feedline.iterators.scope import Scope
 from feedline.iterators.transforms import Job, Result
+from feedline.iterators.workers.channel import Broadcast
 from feedline.iterators.workers.dispatch import Backend
 from feedline.iterators.workers.parallelism import Parallelism, usable_cores
 from feedline.iterators.workers.processes import ProcessBackend
@@ -24,7 +25,10 @@ def open_backend(scope: Scope, job: Job, parallelism: Parallelism, stage: str) -
     if calls == AUTOTUNE:
         calls = getattr(executor, "_max_workers", None) or usable_cores()
     if executor == "process":
-        return ProcessBackend(scope, pack_job(job, stage), stage), calls
+        packed = Broadcast(pack_job(job, stage))
+        backend = ProcessBackend(scope, packed, stage)
+        scope.listen(packed.close)
+        return backend, calls
     return ExecutorBackend(executor, job, stage), calls
 
 

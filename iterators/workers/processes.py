@@ -1,7 +1,7 @@
 """Worker processes: fresh interpreters, each on its own socket, kept warm for a short while between streams.
 
 They are never forked, so threads in the parent cannot deadlock them, and they do not import `__main__`, so scripts
-need no guard. They use no semaphores or shared memory, which the pools of `multiprocessing` and loky both do.
+need no guard. They put nothing in /dev/shm, which the pools of `multiprocessing` and loky both do.
 """
 
 from __future__ import annotations
@@ -9,13 +9,12 @@ from __future__ import annotations
 import atexit
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -23,9 +22,9 @@ from feedline.formats.blocks import Block, ListBlock
 from feedline.formats.errors import WorkerError
 from feedline.iterators.scope import Cancelled, Scope
 from feedline.iterators.transforms import Result, join_results
-from feedline.iterators.workers.channel import receive, send
+from feedline.iterators.workers.channel import Broadcast, connected_pair, receive, send
 from feedline.iterators.workers.serve import IDLE_SECONDS
-from feedline.iterators.workers.shipping import Parcel, pack_task, unpack_error, unpack_result
+from feedline.iterators.workers.shipping import Parcel, pack, pack_task, unpack_error, unpack_result
 
 _PROGRAM = (
     "import sys; connection, lifeline = map(int, sys.argv[1:3]); sys.path[:] = sys.argv[3:]; del sys.argv[1:]; "
@@ -33,6 +32,7 @@ _PROGRAM = (
 )
 # Each worker would otherwise start a thread for every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SIGNALS = {member.value: member.name for member in signal.Signals}
 _END_OF_JOB = Parcel(b"", [])
 
 
@@ -49,13 +49,11 @@ class _Worker:
     def __init__(self) -> None:
         self.surroundings = _, path, environment = _surroundings()
         self.idle_since = 0.0
-        self.connection, theirs = socket.socketpair()
-        self.connection.settimeout(None)
+        self.connection, theirs = connected_pair()
         their_lifeline, lifeline = os.pipe()
         self._lifeline = os.fdopen(lifeline, "wb", 0)
         _all_workers.add(self)
         with theirs, os.fdopen(their_lifeline, "rb", 0):
-            theirs.setblocking(True)
             descriptors = (theirs.fileno(), their_lifeline)
             # In a session of its own, it does not see the terminal's Ctrl-C, which is the parent's to handle.
             self.process = subprocess.Popen(
@@ -66,17 +64,25 @@ class _Worker:
                 start_new_session=True,
             )
 
-    def call(self, parcel: Parcel) -> Parcel:
+    def call(self, parcel: Parcel, job: Broadcast | None = None) -> Parcel:
         try:
+            if job is not None:
+                job.send(self.connection)
             send(self.connection, parcel)
             return receive(self.connection)
-        except (EOFError, OSError):
+        except (EOFError, OSError, ValueError):
             self.stop()
             code = self.process.returncode
-            raise _Died(f"signal {signal.Signals(-code).name}" if code < 0 else f"exit code {code}") from None
+            raise _Died(f"exit code {code}" if code >= 0 else f"signal {_SIGNALS.get(-code, -code)}") from None
+
+    def kill(self) -> None:
+        """Ends the worker, and any processes that its function has started."""
+        if self.process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
 
     def stop(self) -> None:
-        self.process.kill()
+        self.kill()
         self.process.wait()
         self.disconnect()
 
@@ -111,7 +117,9 @@ def stop_warm_workers() -> None:
 def _disown_after_fork() -> None:
     for worker in list(_all_workers):
         worker.disconnect()
-        worker.process.returncode = 0
+        # Another thread may have been starting it.
+        if hasattr(worker, "process"):
+            worker.process.returncode = 0
     _warm.clear()
 
 
@@ -119,20 +127,31 @@ os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 class ProcessBackend:
-    """Starts a worker whenever a thread finds none free, and sends it the job once."""
+    """Starts a worker whenever a thread finds none free, and sends it the job once.
 
-    def __init__(self, scope: Scope, job: Parcel, stage: str) -> None:
+    `number` is what the job's `in_worker` is told. Without `retries`, as for a job that keeps state, a death is final.
+    """
+
+    def __init__(self, scope: Scope, job: Broadcast, stage: str, number: int = 0, *, retries: bool = True) -> None:
         self._scope, self._job, self._stage = scope, job, stage
+        self._number, self._retries = number, retries
         self._lock = threading.RLock()
         self._free: list[_Worker] = []
         self._busy: set[_Worker] = set()
         scope.listen(self._release)
 
+    def start(self) -> None:
+        """Has a worker load the job now. If that fails, `run` will try again and report it."""
+        with suppress(_Died, WorkerError), self._worker():
+            pass
+
     def run(self, block: Block, labels: Sequence[int]) -> Result:
         try:
             return self._attempt(block, labels)
-        except (_Died, WorkerError):
-            return self._row_by_row(block, labels)
+        except (_Died, WorkerError) as error:
+            if self._retries:
+                return self._row_by_row(block, labels)
+            return Result(ListBlock([]), [(0, self._explained(error))])
 
     def _row_by_row(self, block: Block, labels: Sequence[int]) -> Result:
         """After a worker died: gives each element two more tries, and names the one that kills them."""
@@ -150,26 +169,35 @@ class ProcessBackend:
             with suppress(_Died):
                 return self._attempt(block, labels)
             return self._attempt(block, labels)
-        except _Died as death:
-            error = WorkerError(
-                f"Worker processes of {self._stage} died repeatedly, last with {death}. SIGKILL usually means that "
-                "memory ran out: use fewer workers. To debug a crash, run without num_parallel_calls."
-            )
-        except WorkerError as refusal:
-            error = refusal
-        return Result(ListBlock([]), [(0, error)])
+        except (_Died, WorkerError) as error:
+            return Result(ListBlock([]), [(0, self._explained(error))])
+
+    def _explained(self, error: Exception) -> Exception:
+        if not isinstance(error, _Died):
+            return error
+        return WorkerError(
+            f"A worker process of {self._stage} died{' repeatedly, last' if self._retries else ''} with {error}. "
+            "SIGKILL usually means that memory ran out: use fewer workers. To debug a crash, run without workers."
+        )
 
     def _attempt(self, block: Block, labels: Sequence[int]) -> Result:
         task = pack_task(block, labels, self._stage)
+        with self._worker() as worker:
+            reply = worker.call(task)
+        return unpack_result(reply, self._stage)
+
+    @contextmanager
+    def _worker(self) -> Iterator[_Worker]:
+        """A worker that has the job. It is stopped if anything goes wrong, since its socket may be in any state."""
         worker, loaded = self._claim()
         try:
-            if not loaded and (refusal := worker.call(self._job).unpack()) is not None:
+            if not loaded and (refusal := worker.call(pack(self._number), self._job).unpack()) is not None:
                 error = unpack_error(refusal)
                 raise WorkerError(
                     f"A worker process could not load the function of {self._stage}: {error!r}. "
                     "What it refers to must be importable from sys.path."
                 ) from error
-            reply = worker.call(task)
+            yield worker
         except BaseException:
             with self._lock:
                 self._busy.discard(worker)
@@ -181,7 +209,6 @@ class ProcessBackend:
                 worker.stop()
             else:
                 self._free.append(worker)
-        return unpack_result(reply, self._stage)
 
     def _claim(self) -> tuple[_Worker, bool]:
         """A worker, and whether it has the job."""
@@ -196,7 +223,7 @@ class ProcessBackend:
     def _release(self) -> None:
         with self._lock:
             for worker in self._busy:
-                worker.process.kill()
+                worker.kill()
             while self._free:
                 worker = self._free.pop()
                 try:

@@ -15,9 +15,9 @@ import numpy as np
 
 from feedline.formats.blocks import Block, ListBlock
 from feedline.formats.errors import InvalidArgumentError, WorkerError
-from feedline.formats.pickling import dumps
 from feedline.formats.unbatching import as_columns
 from feedline.iterators.transforms import Job, Result
+from feedline.iterators.workers.reducers import dumps, loads_from_parent
 
 _OUT_OF_BAND_BYTES = 1 << 15
 
@@ -36,7 +36,7 @@ class Parcel(NamedTuple):
         return pickle.loads(self.pickled, buffers=self.buffers)
 
 
-def pack(value: Any) -> Parcel:
+def pack(value: Any, *, to_parent: bool = False) -> Parcel:
     buffers: list[memoryview] = []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -45,7 +45,7 @@ def pack(value: Any) -> Parcel:
             buffers.append(raw)
         return raw.nbytes < _OUT_OF_BAND_BYTES
 
-    return Parcel(dumps(value, keep_in_band), buffers)
+    return Parcel(dumps(value, keep_in_band, to_parent=to_parent), buffers)
 
 
 def pack_job(job: Job, stage: str) -> Parcel:
@@ -59,7 +59,7 @@ def pack_job(job: Job, stage: str) -> Parcel:
 
 
 def load_job(parcel: Parcel) -> Job:
-    job: Job = parcel.unpack()
+    job: Job = loads_from_parent(*parcel)
     # A fork, or a module that seeds at import, would make every worker repeat the others' draws.
     if multiprocessing.parent_process() is not None or os.environ.get("FEEDLINE_WORKER"):
         random.seed()
@@ -79,12 +79,22 @@ def pack_task(block: Block, labels: Sequence[int], stage: str) -> Parcel:
 
 
 def run_task(job: Job, task: Parcel) -> Parcel:
-    block, failures = job.run(*task.unpack())
+    try:
+        inputs, labels = loads_from_parent(*task)
+    except Exception as error:
+        # Which row it was is not known, so the parent is left to try them one by one.
+        return pack(repr(error))
+    block, failures = job.run(inputs, labels)
     packed_failures = [(row, pack_error(error)) for row, error in failures]
     try:
-        return pack((as_columns(block), packed_failures))
+        return pack((as_columns(block), packed_failures), to_parent=True)
     except Exception:
-        return pack(_up_to_unpicklable(block, packed_failures))
+        return pack(_up_to_unpicklable(block, packed_failures), to_parent=True)
+
+
+def pack_failure(error: Exception) -> Parcel:
+    """The reply to a task that fails at its first row."""
+    return pack((ListBlock([]), [(0, pack_error(error))]))
 
 
 def _up_to_unpicklable(block: Block, failures: list[tuple[int, Any]]) -> tuple[Block, list[tuple[int, Any]]]:
@@ -108,9 +118,12 @@ def _up_to_unpicklable(block: Block, failures: list[tuple[int, Any]]) -> tuple[B
 
 def unpack_result(parcel: Parcel, stage: str) -> Result:
     try:
-        block, failures = parcel.unpack()
+        reply = parcel.unpack()
     except Exception as error:
         raise WorkerError(f"A result of {stage} could not be unpickled ({error!r}). Return plain data.") from error
+    if isinstance(reply, str):
+        raise WorkerError(f'An input of {stage} could not be unpickled in its worker ({reply}). Use executor="thread".')
+    block, failures = reply
     return Result(block, [(row, unpack_error(packed)) for row, packed in failures])
 
 
@@ -129,12 +142,16 @@ class PackedError(NamedTuple):
 
 def pack_error(error: BaseException) -> PackedError:
     """The exception whole, and in parts: many classes cannot be rebuilt from their `args`, or hold a lock."""
+    try:
+        message = str(error)
+    except Exception:
+        message = f"{type(error).__name__}, whose str() fails"
     return PackedError(
         _pickled(error),
         [packed for kind in type(error).__mro__ if (packed := _pickled(kind))],
-        _pickled(error.args) or dumps((str(error),)),
+        _pickled(error.args) or dumps((message,)),
         {name: packed for name, value in vars(error).items() if (packed := _pickled(value))},
-        str(error),
+        message,
         "".join(traceback.format_exception(error)),
     )
 
@@ -151,7 +168,10 @@ def _rebuilt(packed: PackedError) -> Exception:
     for kind in map(_unpickled, packed.lineage):
         if isinstance(kind, type) and issubclass(kind, Exception):
             builtin = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-            error: Exception = builtin.__new__(kind)  # type: ignore[call-overload]
+            try:
+                error: Exception = builtin.__new__(kind)  # type: ignore[call-overload]
+            except TypeError:
+                continue
             error.args = _unpickled(packed.arguments) or (packed.message,)
             vars(error).update({name: _unpickled(value) for name, value in packed.attributes.items()})
             if not _reads_as(error, packed.message):
@@ -169,7 +189,7 @@ def _reads_as(error: BaseException, message: str) -> bool:
 
 def _pickled(value: Any) -> bytes | None:
     try:
-        return dumps(value)
+        return dumps(value, to_parent=True)
     except Exception:
         return None
 

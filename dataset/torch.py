@@ -1,0 +1,231 @@
+"""For PyTorch: a `DataLoader` to import in place of torch's, and a `Dataset` as an `IterableDataset`."""
+
+from __future__ import annotations
+
+import random
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from feedline.formats.extras import require
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch")
+
+from torch.utils import data
+from torch.utils.data._utils import collate as torch_collate
+from torch.utils.data._utils import worker as torch_worker
+
+from feedline import _loader
+from feedline._dataset import Dataset
+from feedline._loader_collate import collate_tensors, has_custom_rules, stack_in_private_memory
+from feedline._loader_fetch import Fetch
+from feedline._loader_iterable import TorchIterable
+from feedline._loader_order import checked_order
+from feedline._loader_pinning import Pinning, can_pin
+from feedline._loader_samplers import SamplerState
+from feedline.formats.arguments import function, integer
+from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.keys import derive_key
+from feedline.iterators.plan import Node
+from feedline.iterators.transforms import Job
+from feedline.iterators.workers.crew import Crew
+
+__all__ = ["DataLoader", "iterable"]
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+def iterable(ds: Dataset[Any]) -> TorchIterable:
+    """`ds` as an `IterableDataset` that gives each element once under torch's own loader, with any number of workers.
+
+    Each pass is a new epoch; `set_epoch(n)` chooses which.
+    """
+    if not isinstance(ds, Dataset):
+        raise InvalidArgumentError(f"iterable takes a feedline Dataset, not a {type(ds).__name__}")
+    return TorchIterable(ds)
+
+
+class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: ignore[misc]
+    """torch's `DataLoader`, with its arguments and batches, and `state_dict` and `load_state_dict` for an exact resume.
+
+    With a `seed`, the order and the global generators of Python, NumPy and torch follow from it for each batch,
+    whatever the number of workers. An argument that cannot be honoured raises `InvalidArgumentError`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        source = dataset.dataset if isinstance(dataset, TorchIterable) else dataset
+        order = checked_order(source, batch_size, shuffle, sampler, batch_sampler, drop_last)
+        num_workers = integer("num_workers", num_workers, 0)
+        for name, value in (("collate_fn", collate_fn), ("worker_init_fn", worker_init_fn)):
+            if value is not None:
+                function(name, value)
+        if generator is not None and not isinstance(generator, torch.Generator):
+            raise InvalidArgumentError(f"generator must be a torch.Generator, not a {type(generator).__name__}")
+        _refuse_if(seed is not None and generator is not None, "Give a seed or a generator, and not both")
+        _refuse_if(bool(timeout) and not num_workers, "timeout limits the wait for a worker, so it needs num_workers")
+        _refuse_if(not in_order, "in_order=False cannot be honoured: an exact resume needs batches in order")
+        _refuse_if(bool(pin_memory_device), "pin_memory_device cannot be honoured: the current accelerator is used")
+        _refuse_if(
+            isinstance(dataset, data.IterDataPipe) and num_workers > 1,
+            "An IterDataPipe cannot be divided among several workers here. Use an IterableDataset or a Dataset.",
+        )
+        self._ahead = None if prefetch_factor is None else integer("prefetch_factor", prefetch_factor, 1)
+        try:
+            # This sets the attributes that training frameworks read, such as `sampler` and `batch_sampler`.
+            data.DataLoader.__init__(
+                self,
+                dataset,
+                1 if batch_sampler is not None else order.batch_size,
+                (order.shuffle and not order.streamed) or None,
+                sampler,
+                batch_sampler,
+                num_workers,
+                collate_fn,
+                pin_memory,
+                order.drop_last,
+                timeout,
+                worker_init_fn,
+                multiprocessing_context,
+                generator,
+                prefetch_factor=prefetch_factor,
+                persistent_workers=persistent_workers,
+            )
+        except ValueError as error:
+            raise InvalidArgumentError(str(error)) from None
+        _refuse_if(
+            self.multiprocessing_context is not None and self.multiprocessing_context.get_start_method() == "fork",
+            "multiprocessing_context='fork' cannot be honoured: workers are fresh processes, because a fork can "
+            "deadlock. Leave it out; lambdas and scripts without a __main__ guard work all the same.",
+        )
+        if order.shuffle and generator is not None and not order.streamed:
+            # torch's own sampler, so that a generator gives the order that it gives there.
+            order = order._replace(shuffle=False, sampler=self.sampler)
+        self._begin(order, seed)
+
+    def __iter__(self) -> _loader.LoaderIterator:  # type: ignore[override]
+        if self.pin_memory and not can_pin():
+            warnings.warn("pin_memory=True has no effect, because no accelerator that uses it was found", stacklevel=2)
+        return super().__iter__()
+
+    def check_worker_number_rationality(self) -> None:
+        """torch's warning about many workers is left out: those that wait on I/O may well outnumber the cores."""
+
+    def _collation(self) -> Callable[[Any], Any]:
+        if self.collate_fn is data.default_collate and not has_custom_rules():
+            return collate_tensors
+        return self.collate_fn
+
+    def _draw_order_seed(self) -> int:
+        # A look at the next draw, so that `torch.manual_seed` decides the order and `state_dict` disturbs nothing.
+        source = torch.default_generator if self.generator is None else self.generator
+        return derive_key(_draw_seed(torch.Generator(source.device).set_state(source.get_state())), "order")
+
+    def _next_worker_seed(self) -> int:
+        if self.persistent_workers and self._worker_seed is not None:
+            return self._worker_seed
+        if self.seed is not None:
+            return derive_key(self.seed, "workers", self._next_epoch) >> 2
+        return _draw_seed(self.generator)
+
+    def _sampler_state(self) -> SamplerState:
+        order = self._order
+        return SamplerState(
+            {"generator": self.generator, "sampler": order.sampler, "batch_sampler": order.batch_sampler}
+        )
+
+    def _has_work_for_workers(self) -> bool:
+        custom = self.collate_fn not in (data.default_collate, data.default_convert)
+        return custom or self.worker_init_fn is not None or bool(self.timeout)
+
+    def _new_crew(self, fetch: Fetch, worker_seed: int | None) -> Crew:
+        rules = dict(torch_collate.default_collate_fn_map) if has_custom_rules() else {}
+        fetch.setup = _WorkerSetup(
+            self.num_workers, worker_seed or 0, self.worker_init_fn, torch.get_default_dtype(), rules
+        )
+        return Crew(
+            Job(fetch),
+            self.num_workers,
+            "DataLoader",
+            persistent=self.persistent_workers,
+            retries=not fetch.keeps_state,
+            timeout=self.timeout or None,
+            ahead=self._ahead,
+        )
+
+    def _finished(self, plan: Node) -> Node:
+        return Pinning(plan, bool(self.num_workers)) if self.pin_memory and can_pin() else plan
+
+
+def _refuse_if(condition: bool, message: str) -> None:
+    if condition:
+        raise InvalidArgumentError(message)
+
+
+def _draw_seed(generator: torch.Generator | None) -> int:
+    """The draw that torch's loader makes at each epoch, so that the draws after it are the same too."""
+    device = None if generator is None else generator.device
+    return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator).item())
+
+
+@dataclass
+class _WorkerSetup:
+    """Makes one of our workers look, to the dataset, like one of torch's."""
+
+    num_workers: int
+    base_seed: int
+    worker_init_fn: Callable[[int], None] | None
+    default_dtype: torch.dtype
+    collate_rules: dict[Any, Any]
+
+    @contextmanager
+    def __call__(self, number: int, dataset: Any) -> Iterator[None]:
+        seed, rules = self.base_seed + number, torch_collate.default_collate_fn_map
+        rules_before, dtype_before = dict(rules), torch.get_default_dtype()
+        torch.set_num_threads(1)
+        torch.set_default_dtype(self.default_dtype)
+        random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        np.random.seed(torch_worker._generate_state(self.base_seed, number))  # type: ignore[no-untyped-call]
+        rules.update(self.collate_rules)
+        if rules[torch.Tensor] is torch_collate.collate_tensor_fn:
+            rules[torch.Tensor] = stack_in_private_memory
+        torch_worker._worker_info = torch_worker.WorkerInfo(
+            id=number, num_workers=self.num_workers, seed=seed, dataset=dataset
+        )
+        try:
+            if self.worker_init_fn is not None:
+                self.worker_init_fn(number)
+            yield
+        finally:
+            torch_worker._worker_info = None
+            torch.set_default_dtype(dtype_before)
+            rules.clear()
+            rules.update(rules_before)
