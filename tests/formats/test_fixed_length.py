@@ -1,9 +1,11 @@
 import gzip
 import os
 
+import numpy as np
 import pytest
 from record_reading import read, read_every_way
 
+import feedline as fl
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.fixed_length import FixedLengthFormat
 
@@ -47,3 +49,18 @@ def test_large_records(tmp_path):
 def test_bad_arguments(arguments):
     with pytest.raises(InvalidArgumentError, match="_bytes"):
         FixedLengthFormat(*arguments)
+
+
+def test_cifar_samples_read_as_numpy_reads_them(samples):
+    paths = sorted((samples / "cifar10").glob("*.bin"))
+    expected = np.concatenate([np.fromfile(path, np.uint8) for path in paths]).reshape(12, 3073)
+    [found] = fl.FixedLengthRecordDataset(paths, 3073).decode_raw(np.uint8).batch(100)
+    assert np.array_equal(found, expected)
+    assert found[:, 0].tolist() == [8, 7, 3, 9, 9, 6, 6, 8, 4, 2, 2, 0]
+
+
+@pytest.mark.parametrize(("name", "size", "header"), [("images-idx3", 784, 16), ("labels-idx1", 1, 8)])
+def test_mnist_samples_read_as_gzip_reads_them(samples, name, size, header):
+    path = samples / "mnist" / f"t10k-{name}-ubyte.gz"
+    records = list(fl.FixedLengthRecordDataset(path, size, header))
+    assert (len(records), b"".join(records)) == (10_000, gzip.decompress(path.read_bytes())[header:])
