@@ -82,11 +82,12 @@ def _columns(names: list[str], feeding: Any) -> dict[str, int]:
 
 
 def _first_misfit(samples: list[Any], column: int, kind: InputType) -> tuple[int, _Misfit] | None:
-    # Each sample is tried beside the first that has items, to catch shapes that differ.
+    # Each sample is tried alone, and then beside the first that has items, to catch shapes that differ.
     reference: list[Any] = []
     for number, sample in enumerate(samples):
         try:
             values = _picked([sample], column)
+            _converted(values, kind)
             _converted(reference + values, kind)
         except _Misfit as problem:
             return number, problem

@@ -10,7 +10,7 @@ import io
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -86,7 +86,9 @@ class _DtypeDraft(_Draft):
             return np.dtype((_dtype(subarray[0]), subarray[1]))
         if names is not None:
             formats, offsets = [_dtype(fields[name][0]) for name in names], [fields[name][1] for name in names]
-            return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
+            titles = [fields[name][2] if len(fields[name]) > 2 else None for name in names]
+            layout = {"names": names, "formats": formats, "offsets": offsets, "titles": titles, "itemsize": size}
+            return np.dtype(cast(Any, layout))  # type: ignore[no-any-return]
         if code in ("M8", "m8"):
             unit, count, *_ = rest[2][1]
             code += "" if _text(unit) == "generic" else f"[{count}{_text(unit)}]"
