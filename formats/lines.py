@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import codecs
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.formats import kernels
-from feedline.formats.blocks import Array, Rows
+from feedline.formats.blocks import BLOCK_BYTES, Array, Rows
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.streams import StreamDamage, Window
 
@@ -63,14 +64,14 @@ class TextLayout(NamedTuple):
     def detect(window: Window, encoding: str | None) -> TextLayout:
         """The layout of the file that `window` is at the start of. A byte order mark overrules `encoding`."""
         head = bytes(window.peek(256))
-        marked = next((name for name, mark in _MARKS.items() if head.startswith(mark)), None)
+        marked = byte_order_mark(head)
         if encoding is None:
             mark_bytes = len(codecs.BOM_UTF8) if marked == "utf-8" else 0
         else:
             mark_bytes = len(_MARKS[marked]) if marked else 0
             encoding = marked or _WITHOUT_MARK.get(encoding, encoding)
-        if encoding == "utf-8" and not marked:
-            _refuse_unmarked_utf16(head)
+        if encoding == "utf-8" and not marked and (wide := unmarked_utf16(head)):
+            raise StreamDamage(f'the text looks like UTF-16 with no byte order mark; pass encoding="{wide}"')
         line_feed, carriage_return = (end.encode(encoding or "ascii") for end in "\n\r")
         layout = TextLayout(encoding, mark_bytes, line_feed, carriage_return, lone_return_ends_line=False)
         size = len(head)
@@ -97,22 +98,36 @@ class TextLayout(NamedTuple):
         found: Array = np.frombuffer(data, dtype, len(data) // len(unit)) == np.frombuffer(unit, dtype)[0]
         return found
 
-    def _split_units(self, data: memoryview, final: bool) -> tuple[list[Any], Rows]:
+    def line_ends(self, data: memoryview, final: bool) -> Rows:
+        """The offset after each whole line in `data`. With `final`, the last needs no end."""
         width = len(self.line_feed)
-        feeds, returns = self._find(data, self.line_feed), self._find(data, self.carriage_return)
-        enders = feeds.copy()
-        if self.lone_return_ends_line:
-            enders[:-1] |= returns[:-1] & ~feeds[1:]
-            # Until more is read, a CR at the very end may be half of a CRLF.
-            enders[-1:] |= returns[-1:] & final
-        last_units = np.flatnonzero(enders)
-        paired = feeds[last_units] & returns[last_units - 1] & (last_units > 0)
-        stops, ends = ((last_units - paired) * width).tolist(), ((last_units + 1) * width).tolist()
-        if final and len(data) > (ends[-1] if ends else 0):
-            stops.append(len(data))
-            ends.append(len(data))
-        lines = [bytes(data[start:stop]) for start, stop in zip([0, *ends], stops, strict=False)]
-        return lines, np.array(ends, np.int64)
+        pieces = [np.arange(0)]
+        # In pieces, so that a very long line needs no masks of its own size.
+        for start in range(0, len(data), BLOCK_BYTES * width):
+            stop = start + BLOCK_BYTES * width
+            piece = data[start : stop + width]
+            enders = self._find(piece, self.line_feed)
+            if self.lone_return_ends_line:
+                returns = self._find(piece, self.carriage_return)
+                returns[:-1] &= ~enders[1:]
+                # Until more is read, a CR at the very end may be half of a CRLF.
+                returns[-1:] &= final
+                enders |= returns
+            pieces.append((np.flatnonzero(enders[:BLOCK_BYTES]) + 1) * width + start)
+        ends: Rows = np.concatenate(pieces)
+        return np.append(ends, len(data)) if final and len(data) > ends[-1:].sum() else ends
+
+    def _split_units(self, data: memoryview, final: bool) -> tuple[list[Any], Rows]:
+        ends = self.line_ends(data, final)
+        feed, lone = self.line_feed, self.carriage_return if self.lone_return_ends_line else b""
+        lines = [bytes(data[start:stop]) for start, stop in pairwise([0, *ends.tolist()])]
+        if len(data) % len(feed) and final:
+            # A file cut inside a code unit: its last bytes are no line end, whatever they look like.
+            return [*self._split_units(data[: ends[-2:-1].sum()], final)[0], lines[-1]], ends
+        return [
+            line[: -len(feed)].removesuffix(self.carriage_return) if line.endswith(feed) else line.removesuffix(lone)
+            for line in lines
+        ], ends
 
     def _decode_in_place(self, lines: list[Any], max_bytes: int) -> list[int]:
         decode = codecs.getdecoder(self.encoding) if self.encoding else None
@@ -128,11 +143,26 @@ class TextLayout(NamedTuple):
         return rejected
 
 
-def _refuse_unmarked_utf16(head: bytes) -> None:
-    """Latin text in UTF-16 is valid UTF-8 too, with a zero beside every letter."""
+def unmarked_utf16(head: bytes) -> str | None:
+    """Latin text in UTF-16 is valid UTF-8 too, with a zero beside nearly every letter."""
     for order, letters, zeros in ("le", head[::2], head[1::2]), ("be", head[1::2], head[::2]):
-        if len(head) >= 16 and all(letters) and not any(zeros):
-            raise StreamDamage(
-                f'the text looks like UTF-16 with no byte order mark; pass encoding="utf-16-{order}", '
-                "or encoding=None for bytes"
-            )
+        if len(head) >= 16 and all(letters) and zeros.count(0) >= 0.75 * len(zeros):
+            return f"utf-16-{order}"
+    return None
+
+
+def byte_order_mark(head: bytes) -> str | None:
+    """The encoding that a mark at the start of `head` names."""
+    return next((name for name, mark in _MARKS.items() if head.startswith(mark)), None)
+
+
+def pass_line(window: Window, layout: TextLayout) -> None:
+    """Moves past the current line without holding it."""
+    width = len(layout.line_feed)
+    while not len(ends := layout.line_ends(window.data, window.at_end)):
+        if window.at_end:
+            return
+        # The last code unit stays, since it may be a CR that ends the line.
+        window.advance(max(len(window.data) // width - 1, 0) * width)
+        window.fill()
+    window.advance(int(ends[0]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from feedline.formats.blocks import object_array
-from feedline.formats.lines import TextLayout, check_encoding
+from feedline.formats.lines import TextLayout, check_encoding, pass_line
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
 from feedline.formats.stream_format import Dropped, Run, Scan, StreamFormat, resume_at
 from feedline.formats.streams import Window
@@ -20,6 +20,8 @@ class TextFormat(StreamFormat):
     encoding: str | None = "utf-8"
     skip_header_lines: int = 0
     max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
+    # For formats built on lines. Blank ones are counted, as header lines are.
+    skip_blank_lines: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,9 +44,10 @@ class TextFormat(StreamFormat):
                 headers = min(headers_left, len(lines))
                 headers_left -= headers
                 start = 0
-                for row in sorted({*range(headers), *rejected}):
+                blank = _blank_rows(lines) - set(rejected) if self.skip_blank_lines else set()
+                for row in sorted({*range(headers), *rejected, *blank}):
                     yield Run(records[start:row], ends[start:row])
-                    yield self._dropped(lines[row], layout, is_header=row < headers)
+                    yield self._dropped(lines[row], layout, unwanted=row < headers or row in blank)
                     start = row + 1
                 yield Run(records[start:], ends[start:])
                 window.advance(int(ends[-1]) - window.offset)
@@ -55,12 +58,16 @@ class TextFormat(StreamFormat):
             else:
                 yield self._too_long()
                 headers_left = max(headers_left - 1, 0)
-                _pass_line(window, layout)
+                pass_line(window, layout)
 
-    def _dropped(self, line: Any, layout: TextLayout, is_header: bool) -> Dropped:
+    def _dropped(self, line: Any, layout: TextLayout, unwanted: bool) -> Dropped:
         if isinstance(line, bytes) and len(line) > self.max_record_bytes:
             return self._too_long()
-        return Dropped(None if is_header else _undecodable(line, layout))
+        return Dropped(None if unwanted else _undecodable(line, layout))
+
+
+def _blank_rows(lines: list[Any]) -> set[int]:
+    return {row for row, line in enumerate(lines) if not line or line.isspace()}
 
 
 def _undecodable(line: bytes, layout: TextLayout) -> str:
@@ -73,16 +80,4 @@ def _undecodable(line: bytes, layout: TextLayout) -> str:
         remedy = "the file's byte order mark names that encoding, so mend the line"
     else:
         remedy = 'pass the encoding that the file was saved in, such as encoding="cp1252"'
-    return f"it is not valid {layout.encoding}{detail}; {remedy}, or pass encoding=None for bytes"
-
-
-def _pass_line(window: Window, layout: TextLayout) -> None:
-    """Moves past the current line without holding it."""
-    width = len(layout.line_feed)
-    while not len(ends := layout.split(window.data, 0, window.at_end).ends):
-        if window.at_end:
-            return
-        # The last code unit stays, since it may be a CR that ends the line.
-        window.advance(max(len(window.data) // width - 1, 0) * width)
-        window.fill()
-    window.advance(int(ends[0]))
+    return f"it is not valid {layout.encoding}{detail}; {remedy}. TextLineDataset gives bytes with encoding=None"

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.formats.blocks import ArrayBlock, Block, KeptBlock, Selection
 from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.frames import frame_columns
 from feedline.formats.pickling import dumps
 from feedline.formats.stacking import as_array
 from feedline.formats.structure import leaves, map_leaves, path_text
@@ -122,6 +123,8 @@ def make_slices(tensors: Any) -> Node:
 def _sliceable(leaf: Any) -> Any:
     if isinstance(leaf, list | range):
         return _array_of(list(leaf))
+    if not isinstance(leaf, np.ndarray) and (columns := frame_columns(leaf)) is not None:
+        return columns
     return leaf if isinstance(leaf, np.memmap) or not hasattr(leaf, "__array__") else as_array(leaf)
 
 

@@ -1,0 +1,74 @@
+"""Files of tables, whose columns are learned from the first file when the dataset is first used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import field
+from typing import Any
+
+from feedline._sources.files import Files, Reading
+from feedline._sources.in_memory import InMemory
+from feedline.formats.errors import DataLossError, FailedPreconditionError
+from feedline.formats.records import RecordFormat
+from feedline.iterators.context import Context
+from feedline.iterators.one_shot import OneShotIterator
+from feedline.iterators.plan import Node, node, walk
+from feedline.iterators.specs import TensorSpec
+from feedline.iterators.stream import Cursor, Stream
+
+# Given a format, paths and what to do about damage: the format to read all the files with, and a record's spec.
+Learn = Callable[[Any, Iterator[str], Callable[[DataLossError], None]], tuple[RecordFormat, Any]]
+
+# These only choose among their input's elements, or reorder them.
+_CHOOSERS = frozenset({"shuffle", "repeat", "shard", "take", "skip", "split", "prefetch", "cache", "with_epoch"})
+# So many files with no rows are passed over before the search for columns ends; the paths may be endless.
+_MOST_FILES = 1000
+
+
+@node
+class TableFiles(Files):
+    learn: Learn
+    # Whether the files can be read without learning anything first.
+    independent: bool
+    _memo: list[Reading] = field(default_factory=list, init=False)
+
+    def spec(self) -> Any:
+        spec = self._learned.record_spec
+        if spec is None:
+            raise FailedPreconditionError(f"The spec of {self.name} comes from its files, and they are all empty")
+        return (TensorSpec((), str), spec) if self.reading.with_keys else spec
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        reading = self.reading if self.independent else self._learned
+        return Files(self.input, reading, self.parallel_reads).open(context, cursor)
+
+    @property
+    def _learned(self) -> Reading:
+        if not self._memo:
+            self._memo.append(self._learn())
+        return self._memo[0]
+
+    def _learn(self) -> Reading:
+        def on_damage(error: DataLossError) -> None:
+            # With "skip", the pass that reads the file logs and counts it.
+            if self.reading.on_corrupt != "skip":
+                raise error
+
+        with closing(_first_paths(self.input)) as paths:
+            record_format, spec = self.learn(self.reading.format, paths, on_damage)
+        return self.reading._replace(format=record_format, record_spec=spec)
+
+
+def _first_paths(plan: Node) -> Generator[str, None, None]:
+    """The paths as they were listed, before any shuffle or shard, so that every epoch and rank finds one schema."""
+    for stage in walk(plan):
+        if isinstance(stage, InMemory) or stage.name not in _CHOOSERS:
+            plan = stage
+            break
+    paths: OneShotIterator[Any]
+    with OneShotIterator(plan, 0) as paths:
+        for _, path in zip(range(_MOST_FILES), paths, strict=False):
+            if isinstance(path, str | bytes | os.PathLike):
+                yield os.fsdecode(path)

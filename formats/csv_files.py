@@ -1,0 +1,201 @@
+"""CSV files. A place is `[rows before, offset in the decompressed stream, lines before]`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.formats.arguments import integer
+from feedline.formats.blocks import BLOCK_BYTES, Block, Rows, StructBlock
+from feedline.formats.compression import check_compression_type, open_stream
+from feedline.formats.csv_columns import convert, gaps_in
+from feedline.formats.csv_options import CsvOptions, Schema
+from feedline.formats.csv_rows import TOO_LONG, UNDECODABLE, Cut, cut, frame
+from feedline.formats.csv_sniffing import Unreadable
+from feedline.formats.csv_survey import Survey, survey
+from feedline.formats.csv_text import SAMPLE_BYTES, detect_layout, whole_lines
+from feedline.formats.errors import DataLossError
+from feedline.formats.lines import TextLayout, pass_line
+from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.stream_format import resume_at
+from feedline.formats.streams import StreamDamage, Window
+from feedline.formats.structure import Branch
+from feedline.formats.table_errors import BadRowError
+
+OnDamage = Callable[[DataLossError], None]
+
+
+@dataclass(frozen=True)
+class CsvFormat(RecordFormat):
+    """With no `schema`, each file's own is inferred."""
+
+    options: CsvOptions
+    compression_type: str | None = None
+    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
+    schema: Schema | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "compression_type", check_compression_type(self.compression_type))
+        object.__setattr__(
+            self, "max_record_bytes", min(integer("max_record_bytes", self.max_record_bytes, 1), 1 << 60)
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return self.options.settings()
+
+    def survey(self, path: str, on_damage: OnDamage) -> Survey | None:
+        with closing(_Reading(self, path, on_damage)) as reading:
+            try:
+                return reading.begin()
+            except (StreamDamage, Unreadable) as error:
+                failure = reading.failure(error)
+        on_damage(failure)
+        return None
+
+    def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        with closing(_Reading(self, path, on_damage)) as reading:
+            try:
+                if found := reading.begin():
+                    yield from reading.rows(found, place)
+                return
+            except (StreamDamage, Unreadable) as error:
+                failure = reading.failure(error)
+        on_damage(failure)
+
+
+class _Reading:
+    """One pass over one file."""
+
+    _layout: TextLayout
+
+    def __init__(self, csv: CsvFormat, path: str, on_damage: OnDamage) -> None:
+        self._csv, self._path, self._on_damage = csv, path, on_damage
+        self._stream = open_stream(path, csv.compression_type)
+        self._window = Window(self._stream)
+        self._rows = self._lines = self._data_offset = 0
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def begin(self) -> Survey | None:
+        window, options = self._window, self._csv.options
+        layout = self._layout = detect_layout(window, options.encoding)
+        window.advance(layout.mark_bytes)
+        size = SAMPLE_BYTES
+        while True:
+            # One byte more, so that a file of exactly this size is known to end here.
+            data = window.peek(size + 1)
+            final = window.at_end and len(data) <= size
+            text, ends = whole_lines(data[:size], layout, final)
+            last_try = len(data) <= size or size >= self._longest_wait
+            if last_try or len(ends) > (options.skip_header_lines or 0) + options.has_header:
+                found = survey(text, final, options, self._csv.schema, layout.lone_return_ends_line, self._path)
+                if found is not None and (last_try or not found.guessed):
+                    if found.heading_lines <= len(ends):
+                        self._data_offset = window.offset + int(ends[: found.heading_lines][-1:].sum())
+                        return found
+                    found = None
+                if final:
+                    return None
+                if len(data) <= size:
+                    window.fill()
+                if last_try:
+                    raise Unreadable(TOO_LONG, len(ends))
+            del data, text
+            size = min(4 * size, max(self._longest_wait, SAMPLE_BYTES))
+
+    @property
+    def _longest_wait(self) -> int:
+        """A row with no end in this many bytes is too long, even as UTF-8 and without its line end."""
+        return (self._csv.max_record_bytes + 4) * len(self._layout.line_feed)
+
+    def rows(self, found: Survey, place: Place | None) -> RecordsIterator:
+        window, layout, shape = self._window, self._layout, found.shape
+        self._rows, offset, self._lines = place or (0, self._data_offset, found.heading_lines)
+        resume_at(window, offset - window.offset)
+        span, width = BLOCK_BYTES, shape.width if found.loose_quotes else None
+        while True:
+            final = window.at_end and len(window.data) <= span
+            text, ends = whole_lines(window.data[:span], layout, final)
+            frames = frame(text, shape.dialect, final, width, self._csv.max_record_bytes)
+            if len(frames.lines):
+                rows, lines = cut(text, frames, shape), int(frames.lines[-1])
+                yield from self._deliver(found, rows, ends[rows.lasts - 1] + window.offset)
+                window.advance(int(ends[lines - 1]))
+                self._lines += lines
+                span = BLOCK_BYTES
+            elif final:
+                return
+            elif min(span, len(window.data)) >= self._longest_wait:
+                self._on_damage(self._bad_row(0, TOO_LONG))
+                pass_line(window, layout)
+                self._rows, self._lines, span = self._rows + 1, self._lines + 1, BLOCK_BYTES
+            elif len(window.data) >= span:
+                span = min(2 * span, self._longest_wait)
+            else:
+                del text
+                window.fill(span)
+
+    def _deliver(self, found: Survey, rows: Cut, ends: Rows) -> Iterator[Records]:
+        count = len(ends)
+        block, misfits = self._block(found, rows.columns)
+        problems = rows.problems
+        if misfits:
+            sound = np.delete(np.arange(count), list(problems))
+            problems = problems | {int(sound[row]): problem for row, problem in misfits.items()}
+        places = partial(_place_after, self._rows, ends, rows.lasts + self._lines)
+        start = uncut = 0
+        for stop in [*sorted(problems), count]:
+            if stop > start:
+                yield Records(
+                    block if stop - start == count else block.slice(start - uncut, stop - uncut), partial(places, start)
+                )
+            if stop < count:
+                self._on_damage(self._bad_row(int(rows.firsts[stop]), problems[stop]))
+            start, uncut = stop + 1, uncut + (stop in rows.problems)
+        self._rows += count
+
+    def _block(self, found: Survey, cells: list[Any]) -> tuple[Block, dict[int, str]]:
+        """The values, and the first misfit of each row that has one."""
+        options, columns = self._csv.options, list(found.schema.values())
+        blocks: list[Block] = []
+        misfits: dict[int, str] = {}
+        for number, (texts, label) in enumerate(zip(cells, found.labels, strict=True)):
+            if number < len(columns):
+                values, problems = convert(texts, columns[number], found.numerals, options.na_values)
+                blocks.append(values)
+            else:
+                unnamed = "it has a value, and the column has no name; give it one, or choose with select_cols"
+                filled = np.flatnonzero(~gaps_in(texts, ())).tolist()
+                problems = {row: unnamed for row in filled if texts[row].as_py().strip()}
+            for row, problem in problems.items():
+                misfits.setdefault(row, f"column {label}: {problem}")
+        return StructBlock(Branch(dict if options.gives_dicts else tuple, tuple(found.schema)), blocks), misfits
+
+    def failure(self, error: StreamDamage | Unreadable) -> DataLossError:
+        if isinstance(error, Unreadable):
+            return self._bad_row(error.line, error.problem)
+        return DataLossError(f"{self._path}, line {self._lines + 1}: {error}")
+
+    def _bad_row(self, line: int, problem: str) -> BadRowError:
+        if problem == TOO_LONG:
+            problem = (
+                f"the row is longer than max_record_bytes={self._csv.max_record_bytes}, or a quote in it is never "
+                "closed; raise that if the file is sound, or pass use_quote_delim=False"
+            )
+        elif problem == UNDECODABLE:
+            remedy = 'pass the encoding that the file was saved in, such as encoding="cp1252"'
+            problem = (
+                f"it is not valid {self._layout.encoding}; {'mend the line' if self._layout.mark_bytes else remedy}"
+            )
+        joint = "," if problem.startswith("column ") else ":"
+        return BadRowError(f"{self._path}, line {self._lines + line + 1}{joint} {problem}")
+
+
+def _place_after(passed: int, ends: Rows, lines: Rows, start: int, row: int) -> Place:
+    return [passed + start + int(row) + 1, int(ends[start + row]), int(lines[start + row])]

@@ -1,0 +1,163 @@
+"""Parquet files, a part of a row group at a time. A place is `[rows before]`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from feedline.formats.arguments import integer
+from feedline.formats.arrow_blocks import leaf_dtype, named, table_block
+from feedline.formats.blocks import BLOCK_BYTES
+from feedline.formats.errors import DataLossError, InvalidArgumentError
+from feedline.formats.files import open_file
+from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, Place, RecordFormat, Records, RecordsIterator
+
+_MOST_ROWS = 1 << 14
+# Stored sizes say little about a column of repeated values, so this many rows are decoded to find out.
+_TRIAL_ROWS = 16
+_READ_BYTES = 1 << 18
+
+OnDamage = Callable[[DataLossError], None]
+
+
+@dataclass(frozen=True)
+class ParquetFormat(RecordFormat):
+    columns: tuple[str, ...] | None = None
+    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
+
+    def __post_init__(self) -> None:
+        integer("max_record_bytes", self.max_record_bytes, 1)
+
+    def settings(self) -> dict[str, Any]:
+        return {"format": "parquet", "columns": self.columns and list(self.columns)}
+
+    def fields(self, path: str, on_damage: OnDamage) -> list[Any] | None:
+        """The Arrow fields of the columns that would be read."""
+        with open_file(path) as file:
+            parquet = _open(file, path, on_damage)
+            return None if parquet is None else self._fields(parquet, path)
+
+    def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        resume = place[0] if place else 0
+        with open_file(path) as file:
+            parquet = _open(file, path, on_damage)
+            if parquet is None:
+                return
+            fields, stop = self._fields(parquet, path), 0
+            for group in range(parquet.num_row_groups):
+                start, stop = stop, stop + parquet.metadata.row_group(group).num_rows
+                if stop > max(start, resume):
+                    with _reporting(f"{path}, in records {start + 1} to {stop} (row group {group})", on_damage):
+                        for first, batch in self._batches(parquet, group, fields, start, resume):
+                            yield from self._records(path, first, batch, on_damage)
+
+    def _fields(self, parquet: Any, path: str) -> list[Any]:
+        schema = parquet.schema_arrow
+        wanted = self.columns or schema.names
+        if absent := [name for name in wanted if name not in schema.names]:
+            raise InvalidArgumentError(f"{path} has no column {absent[0]!r}; its columns are {schema.names}")
+        try:
+            named([name for name in schema.names if name in wanted])
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{path}: {error}") from None
+        return [schema.field(name) for name in wanted]
+
+    def _batches(
+        self, parquet: Any, group: int, fields: list[Any], position: int, resume: int
+    ) -> Iterator[tuple[int, Any]]:
+        """Record batches of a row group from row `resume` of the file, each with the number of rows before it.
+
+        Their sizes depend on the group alone, so a restored run gets the same rows out of a damaged group.
+        """
+        names, metadata = [field.name for field in fields], parquet.metadata.row_group(group)
+        stop, row_bytes = position + metadata.num_rows, self._stored_row_bytes(metadata, names)
+        if row_bytes > self.max_record_bytes:
+            raise _Damage(f"its rows average {row_bytes:,} bytes, {self._over_the_limit()}")
+        fixed = all(getattr(leaf_dtype(field.type), "kind", None) for field in fields)
+        rows = _rows_for(8 * len(fields)) if fixed else min(_TRIAL_ROWS, _rows_for(row_bytes))
+        for batch in parquet.iter_batches(rows, [group], self.columns and names, use_threads=False):
+            first, position = position, position + batch.num_rows
+            if not fixed and batch.num_rows:
+                measured = batch.get_total_buffer_size() // batch.num_rows
+                parquet.reader.set_batch_size(min(_rows_for(max(row_bytes, measured)), 64 * batch.num_rows))
+            if position > max(first, resume):
+                batch = batch if batch.schema.names == names else batch.select(names)
+                yield max(first, resume), batch.slice(resume - first) if resume > first else batch
+        if position != stop:
+            raise _Damage(f"it ends after record {position}; fetch the file again")
+
+    def _stored_row_bytes(self, metadata: Any, names: list[str]) -> int:
+        total: int = metadata.total_byte_size
+        if self.columns is not None:
+            chunks, wanted = map(metadata.column, range(metadata.num_columns)), tuple(f"{name}." for name in names)
+            total = sum(c.total_uncompressed_size for c in chunks if f"{c.path_in_schema}.".startswith(wanted))
+        # Page headers and statistics count too, and would outweigh the rows of a tiny group.
+        return max(total - BLOCK_BYTES, total // 1024) // int(metadata.num_rows)
+
+    def _records(self, path: str, first: int, batch: Any, on_damage: OnDamage) -> RecordsIterator:
+        if batch.get_total_buffer_size() <= self.max_record_bytes or batch.nbytes <= self.max_record_bytes:
+            yield Records(table_block(batch), partial(_place_after, first))
+        elif batch.num_rows == 1:
+            size = batch.nbytes
+            on_damage(DataLossError(f"{path}, record {first + 1}: it has {size:,} bytes, {self._over_the_limit()}"))
+        else:
+            half = batch.num_rows // 2
+            yield from self._records(path, first, batch.slice(0, half), on_damage)
+            yield from self._records(path, first + half, batch.slice(half), on_damage)
+
+    def _over_the_limit(self) -> str:
+        return f"more than max_record_bytes={self.max_record_bytes}; raise that if the file is sound"
+
+
+class _Damage(Exception):
+    """A row group cannot be read."""
+
+
+@contextmanager
+def _reporting(where: str, on_damage: OnDamage) -> Iterator[None]:
+    try:
+        yield
+    except _Damage as damage:
+        problem = str(damage)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        # Arrow reports damage as a bare OSError. A failing disk or network, or a lack of memory, is not damage.
+        if isinstance(error, MemoryError) or (
+            isinstance(error, OSError) and (type(error) is not OSError or error.errno)
+        ):
+            raise
+        problem = f"it is cut short, damaged or not Parquet ({str(error).strip()}); fetch the file again"
+    else:
+        return
+    on_damage(DataLossError(f"{where}: {problem}"))
+
+
+def _open(file: Any, path: str, on_damage: OnDamage) -> Any:
+    with _reporting(path, on_damage):
+        # Without a buffer size Arrow reads a whole column chunk at once, and with pre_buffer it keeps them all.
+        parquet = pq.ParquetFile(file, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True)
+        _ = parquet.schema_arrow
+        return parquet
+    return None
+
+
+def check_columns(columns: Any) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    names = (columns,) if isinstance(columns, str) or not hasattr(columns, "__iter__") else tuple(columns)
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise InvalidArgumentError(f"columns must be None or a list of different names, not {columns!r}")
+    return tuple(map(str, names))
+
+
+def _rows_for(row_bytes: int) -> int:
+    return max(1, min(_MOST_ROWS, 2 * BLOCK_BYTES // max(row_bytes, 1)))
+
+
+def _place_after(first: int, row: int) -> Place:
+    return [first + int(row) + 1]
