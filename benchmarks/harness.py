@@ -1,6 +1,7 @@
 """What a benchmark is. Each `bench_*.py` lists its own in `BENCHMARKS`, and `run.py` runs them.
 
-A measurement is a module-level function of no arguments that returns one number. Each runs in a process of its own.
+A measurement is a module-level function that returns one number, or a `partial` of one with literal arguments. Each
+runs in a process of its own.
 """
 
 import os
@@ -57,14 +58,15 @@ def number(value):
 
 
 def isolated(measurement):
-    module = Path(sys.modules[measurement.__module__].__file__).stem
-    program = f"import {module}; print('\\n', {module}.{measurement.__name__}())"
+    function, arguments = getattr(measurement, "func", measurement), getattr(measurement, "args", ())
+    module = Path(sys.modules[function.__module__].__file__).stem
+    program = f"import {module}; print('\\n', {module}.{function.__name__}(*{arguments!r}))"
     environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWARNINGS": "ignore"}
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=Path(__file__).parent, env=environment, capture_output=True, text=True
     )
     if done.returncode:
-        raise SystemExit(f"{done.stderr}\n{module}.{measurement.__name__} failed")
+        raise SystemExit(f"{done.stderr}\n{module}.{function.__name__}{arguments} failed")
     return float(done.stdout.split()[-1])
 
 
@@ -74,10 +76,10 @@ def batch_size(batch):
     return len(batch)
 
 
-def rate(epoch, expected, count=batch_size):
-    """Elements a second: the median of three calls of `epoch`, after one that warms the caches."""
+def rate(epoch, expected, count=batch_size, epochs=3):
+    """Elements a second: the median of `epochs` calls of `epoch`, after one that warms the caches."""
     rates = []
-    for _ in range(4):
+    for _ in range(epochs + 1):
         start = time.perf_counter()
         found = sum(map(count, epoch()))
         rates.append(found / (time.perf_counter() - start))

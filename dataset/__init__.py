@@ -23,6 +23,7 @@ from feedline.formats.example_encoding import encode_example
 from feedline.formats.features import FixedLenFeature, VarLenFeature
 from feedline.formats.ragged import Ragged
 from feedline.formats.raw import decode_raw
+from feedline.formats.stores import RemoteFileError
 from feedline.formats.tfrecord import TFRecordWriter
 from feedline.iterators.iterator import Iterator
 from feedline.iterators.placeholders import placeholder
@@ -84,6 +85,7 @@ __all__ = [
     "ParquetDataset",
     "Ragged",
     "RecordIODataset",
+    "RemoteFileError",
     "Saver",
     "Sparse",
     "TFRecordDataset",

@@ -52,7 +52,7 @@ from feedline.iterators.iterator import Iterator
 from feedline.iterators.lookup import element_at
 from feedline.iterators.one_shot import OneShotIterator
 from feedline.iterators.placeholders import Placeholder, build_or_defer
-from feedline.iterators.plan import AUTOTUNE, INFINITE, Node
+from feedline.iterators.plan import AUTOTUNE, INFINITE, Node, refreshed
 from feedline.iterators.specs import Described, TensorSpec
 
 if TYPE_CHECKING:
@@ -63,14 +63,13 @@ if TYPE_CHECKING:
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
 Count = int | Placeholder
-ExecutorName = Literal["thread", "process"]
+ExecutorName = Literal["thread", "process", "ray"]
 
 
 class Dataset(Described, Generic[T_co]):
     """An immutable description of a stream of elements. Building one reads nothing; `iter(ds)` runs it.
 
-    The keywords `name` and `deterministic`, and `num_parallel_calls` on the batching methods, only tune tf.data.
-    They are accepted and have no effect.
+    Keywords that only tune tf.data, such as `name` and `deterministic`, are accepted and have no effect.
 
     >>> ds = fl.Dataset.range(6).map(lambda x: x * x).batch(4)
     >>> [batch.tolist() for batch in ds]
@@ -199,6 +198,8 @@ class Dataset(Described, Generic[T_co]):
         *,
         executor: ExecutorName | Executor = "thread",
         vectorized: bool = False,
+        synchronous: bool | None = None,
+        use_unbounded_threadpool: bool = False,
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> Dataset[U]:
@@ -254,6 +255,7 @@ class Dataset(Described, Generic[T_co]):
         *,
         max_errors: int | None = None,
         exceptions: type[BaseException] | tuple[type[BaseException], ...] = Exception,
+        log_warning: bool = True,
         name: str | None = None,
     ) -> Dataset[T_co]:
         """Lets each function upstream drop the elements that it fails on. They are logged, and counted in `stats()`.
@@ -532,7 +534,7 @@ class Dataset(Described, Generic[T_co]):
 
     def cardinality(self) -> int:
         """The number of elements, `fl.INFINITE` or `fl.UNKNOWN`. It reads no records."""
-        return self._plan.cardinality()
+        return refreshed(self._plan).cardinality()
 
     def __len__(self) -> int:
         count = self.cardinality()

@@ -6,9 +6,13 @@ from typing import Any, TypeVar
 
 from feedline._dataset import Dataset
 from feedline._sources.files import Files, Reading
+from feedline._sources.indexed_files import IndexedFiles
 from feedline._sources.paths import make_paths
 from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.files import path_text
 from feedline.formats.fixed_length import FixedLengthFormat
+from feedline.formats.framings import FixedFraming, Framing, LineFraming, TFRecordFraming
+from feedline.formats.random_access import Catalog
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, RecordFormat
 from feedline.formats.text import TextFormat
 from feedline.formats.tfrecord import TFRecordFormat
@@ -23,7 +27,7 @@ STR_SPEC = TensorSpec((), str)
 
 
 class FileDataset(Dataset[T_co]):
-    """The base of the file sources. `record_spec` is None where only the data can tell."""
+    """The base of the file sources. `record_spec` is None where only the data can tell; `framing` gives random access."""
 
     def __init__(
         self,
@@ -34,6 +38,8 @@ class FileDataset(Dataset[T_co]):
         with_keys: bool,
         num_parallel_reads: int | None,
         on_corrupt: str,
+        framing: Framing | None = None,
+        index_dir: Any = None,
     ) -> None:
         if on_corrupt not in ("error", "skip"):
             raise InvalidArgumentError(f'on_corrupt must be "error" or "skip", not {on_corrupt!r}')
@@ -43,7 +49,21 @@ class FileDataset(Dataset[T_co]):
             paths = build_or_defer("list_files", make_paths, (), filenames, spec=STR_SPEC)
         call = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("feedline."))
         reading = Reading(call, record_format, record_spec, bool(with_keys), on_corrupt)
-        self._plan = Files(paths, reading, parallelism(num_parallel_reads, name="num_parallel_reads").calls)
+        reads = parallelism(num_parallel_reads, name="num_parallel_reads").calls
+        if framing is None:
+            self._plan = Files(paths, reading, reads)
+        else:
+            catalog = Catalog(framing, None if index_dir is None else path_text(index_dir))
+            self._plan = IndexedFiles(paths, reading, reads, catalog)
+
+
+def indexed(index: bool, framing: Framing) -> Framing | None:
+    """`framing` if an index was asked for."""
+    if index and framing.format.compression_type:
+        raise InvalidArgumentError(
+            "index=True needs uncompressed files. Decompress them, or leave it out and shuffle with a buffer_size."
+        )
+    return framing if index else None
 
 
 class TFRecordDataset(FileDataset[Any]):
@@ -64,16 +84,21 @@ class TFRecordDataset(FileDataset[Any]):
         num_parallel_reads: int | None = None,
         on_corrupt: str = "error",
         max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        index: bool = False,
+        index_dir: Any = None,
         buffer_size: int | None = None,
         name: str | None = None,
     ) -> None:
+        record_format = TFRecordFormat(compression_type, max_record_bytes)
         super().__init__(
             filenames,
-            TFRecordFormat(compression_type, max_record_bytes),
+            record_format,
             BYTES_SPEC,
             with_keys=with_keys,
             num_parallel_reads=num_parallel_reads,
             on_corrupt=on_corrupt,
+            framing=indexed(index, TFRecordFraming(record_format)),
+            index_dir=index_dir,
         )
 
 
@@ -91,16 +116,21 @@ class TextLineDataset(FileDataset[Any]):
         num_parallel_reads: int | None = None,
         on_corrupt: str = "error",
         max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        index: bool = False,
+        index_dir: Any = None,
         buffer_size: int | None = None,
         name: str | None = None,
     ) -> None:
+        record_format = TextFormat(compression_type, encoding, skip_header_lines, max_record_bytes)
         super().__init__(
             filenames,
-            TextFormat(compression_type, encoding, skip_header_lines, max_record_bytes),
+            record_format,
             BYTES_SPEC if encoding is None else STR_SPEC,
             with_keys=with_keys,
             num_parallel_reads=num_parallel_reads,
             on_corrupt=on_corrupt,
+            framing=indexed(index, LineFraming(record_format)),
+            index_dir=index_dir,
         )
 
 
@@ -122,11 +152,15 @@ class FixedLengthRecordDataset(FileDataset[Any]):
         buffer_size: int | None = None,
         name: str | None = None,
     ) -> None:
+        record_format = FixedLengthFormat(
+            record_bytes, header_bytes or 0, footer_bytes or 0, compression_type, max_record_bytes
+        )
         super().__init__(
             filenames,
-            FixedLengthFormat(record_bytes, header_bytes or 0, footer_bytes or 0, compression_type, max_record_bytes),
+            record_format,
             BYTES_SPEC,
             with_keys=with_keys,
             num_parallel_reads=num_parallel_reads,
             on_corrupt=on_corrupt,
+            framing=FixedFraming(record_format),
         )

@@ -31,7 +31,7 @@ from feedline.formats.blocks import (
     object_array,
 )
 from feedline.formats.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
-from feedline.formats.files import atomic_write, make_folder, open_file
+from feedline.formats.files import atomic_write, is_remote, make_folder, open_file
 from feedline.formats.pickling import dumps
 from feedline.formats.ragged import Ragged
 from feedline.formats.structure import Branch
@@ -47,7 +47,7 @@ class BlockFileWriter:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        folder = None if "://" in path else os.path.dirname(path) or "."
+        folder = None if is_remote(path) else os.path.dirname(path) or "."
         if folder is not None:
             make_folder(folder)
         self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed by `close`

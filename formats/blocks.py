@@ -309,6 +309,13 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     return blocks[0].join(blocks)
 
 
+def in_turns(blocks: Sequence[Block], order: Rows) -> Block:
+    """Joins `blocks` and sends their row i to row `order[i]`."""
+    inverse = np.empty_like(order)
+    inverse[order] = np.arange(len(order))
+    return concatenate(blocks).take(inverse)
+
+
 def _alike(blocks: Sequence[Block]) -> bool:
     layout = blocks[0].layout()
     return all(block.layout() == layout for block in blocks)

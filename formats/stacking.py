@@ -13,6 +13,7 @@ from feedline.formats.structure import Path, branch_of, outline, path_text
 
 _STRINGS = frozenset({str, bytes})
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_SCALARS = (*_NUMBERS, str, bytes, np.datetime64, type(None))
 _ARRAY_LIKE = frozenset({np.ndarray, list})
 
 
@@ -20,6 +21,8 @@ def stack(values: list[Any], path: Path = ()) -> Array:
     """A new, C-contiguous array of `values`, which are leaves of one shape."""
     kinds = set(map(type, values))
     if kinds <= _STRINGS:
+        return object_array(values)
+    if type(None) in kinds and all(issubclass(kind, _SCALARS) for kind in kinds):
         return object_array(values)
     if all(issubclass(kind, _NUMBERS) for kind in kinds):
         only = next(iter(kinds))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
 
-from feedline.formats.blocks import Block, Rows, concatenate
+from feedline.formats.blocks import Block, Rows, in_turns
 from feedline.formats.errors import DataLossError
 from feedline.iterators.context import Context
 from feedline.iterators.pacing import Pacer
@@ -102,10 +102,3 @@ def gather_by_owner(owners: Rows, positions: Rows, gather_from: Callable[[int, R
     order = np.argsort(owners, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
     return in_turns([gather_from(int(owners[group[0]]), positions[group]) for group in groups], order)
-
-
-def in_turns(blocks: Sequence[Block], order: Rows) -> Block:
-    """Joins `blocks` and sends their row i to row `order[i]`."""
-    inverse = np.empty_like(order)
-    inverse[order] = np.arange(len(order))
-    return concatenate(blocks).take(inverse)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.errors import CheckpointError, FailedPreconditionError, InvalidArgumentError
+from feedline.formats.urls import holds_secret
 from feedline.iterators.context import unseeded_tokens
 from feedline.iterators.iterator import Iterator, T_co
 from feedline.iterators.keys import derive_key, draw_entropy
@@ -160,21 +161,18 @@ class ReinitializableIterator(_Initialized[T_co]):
 
 
 def _saved_feed(value: Any) -> Any:
-    """Scalars, strings and lists of them are saved. Arrays are data, which a checkpoint never holds."""
-    if isinstance(value, list | tuple):
-        items = [_saved_feed(item) for item in value]
-        if all(
-            item[0] == "value" and not isinstance(source, list | tuple)
-            for item, source in zip(items, value, strict=True)
-        ):
-            return ["value", ["list", *[item[1] for item in items]]]
-    elif isinstance(value, os.PathLike):
-        return ["value", encode_value(os.fspath(value), "a feed")]
-    elif isinstance(value, int | float | str | bytes | np.generic) or (
-        isinstance(value, np.ndarray) and not value.ndim
-    ):
-        return ["value", encode_value(value, "a feed")]
-    return ["array"]
+    """Scalars, strings and lists of them are saved. A checkpoint never holds arrays, or URLs with credentials."""
+    is_list = isinstance(value, list | tuple)
+    items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in (value if is_list else [value])]
+    if not all(map(_may_be_saved, items)):
+        return ["unsaved"]
+    return ["value", encode_value(items if is_list else items[0], "A feed")]
+
+
+def _may_be_saved(item: Any) -> bool:
+    if isinstance(item, str):
+        return not holds_secret(item)
+    return isinstance(item, int | float | bytes | np.generic) or (isinstance(item, np.ndarray) and not item.ndim)
 
 
 def _restored_feeds(target: _Target, saved: list[Any]) -> dict[Any, Any]:
@@ -182,9 +180,10 @@ def _restored_feeds(target: _Target, saved: list[Any]) -> dict[Any, Any]:
         raise CheckpointError(f"The checkpoint has {len(saved)} feeds, and this pipeline {len(target.holders)}.")
     feeds = {}
     for holder, (tag, *value) in zip(target.holders, saved, strict=True):
-        if tag == "array" and holder not in target.feeds:
+        if tag == "unsaved" and holder not in target.feeds:
             raise CheckpointError(
-                f"{holder} was fed an array, which a checkpoint does not hold. Initialize with it again, then restore."
+                f"{holder} was fed an array or a secret, which no checkpoint holds. "
+                "Initialize with it again, then restore."
             )
-        feeds[holder] = target.feeds[holder] if tag == "array" else decode_value(value[0])
+        feeds[holder] = target.feeds[holder] if tag == "unsaved" else decode_value(value[0])
     return feeds

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.formats.blocks import Block, concatenate
+from feedline.formats.blocks import Block, concatenate, in_turns
 from feedline.iterators.children import Child, Children, Newest
 from feedline.iterators.context import Context
-from feedline.iterators.indexed import ENDLESS, in_turns
+from feedline.iterators.indexed import ENDLESS
 from feedline.iterators.pacing import Pacer
 from feedline.iterators.plan import Node
 from feedline.iterators.stream import Cursor, Mark, Output, Stream

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
 from feedline.formats.errors import CheckpointError, FailedPreconditionError, OutOfRangeError
+from feedline.formats.files import path_text
 from feedline.iterators.fingerprint import elastic_stages
 from feedline.iterators.handles import register_handle
 from feedline.iterators.placeholders import Feeds, Placeholder
@@ -141,7 +142,7 @@ class Iterator(Described, Generic[T_co]):
         try:
             self.load_state_dict(state)
         except CheckpointError as error:
-            raise CheckpointError(f"{path}: {error}") from error.__cause__
+            raise CheckpointError(f"{path_text(path)}: {error}") from error.__cause__
 
     def close(self) -> None:
         """Stops the workers and closes the files. `state_dict` still works."""

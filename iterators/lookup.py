@@ -24,6 +24,7 @@ def element_at(plan: Node, epoch: int, index: int) -> Any:
             raise InvalidArgumentError(
                 f"{stage.name} has no seed, so each iterator has another element {index}. Give it seed=."
             )
+    program = Program(plan)
     length = plan.cardinality()
     position = index + length if index < 0 and length != INFINITE else index
     if position < 0 or (length != INFINITE and position >= length):
@@ -31,7 +32,7 @@ def element_at(plan: Node, epoch: int, index: int) -> Any:
             f"Index {index} is outside a dataset of {'endless' if length == INFINITE else length} elements"
         )
     with ExitStack() as resources:
-        return Program(plan).context(epoch, serial=True).gatherer(plan, resources)(np.array([position])).elements()[0]
+        return program.context(epoch, serial=True).gatherer(plan, resources)(np.array([position])).elements()[0]
 
 
 class NotIndexableError(InvalidArgumentError, TypeError):

@@ -82,6 +82,9 @@ class Node:
     def cardinality(self) -> int:
         return UNKNOWN
 
+    def refresh(self) -> None:
+        """Forgets what it has learnt of files that have changed since. Called before a run or a count."""
+
     def endless(self) -> bool:
         """For an indexable plan, `cardinality() == INFINITE`, without building any index to find out."""
         return any(source.endless() for source in self.inputs)
@@ -197,6 +200,12 @@ def walk(plan: Node) -> Iterator[Node]:
 def stages(plan: Node) -> list[Node]:
     """Every node in the order that users wrote them, each after its inputs."""
     return list(walk(plan))[::-1]
+
+
+def refreshed(plan: Node) -> Node:
+    for stage in walk(plan):
+        stage.refresh()
+    return plan
 
 
 def rewrite(plan: Node, rule: Callable[[Node], Node]) -> Node:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from feedline.formats.errors import CheckpointError, Error, FailedPreconditionError
+from feedline.formats.errors import CheckpointError, Error, FailedPreconditionError, InvalidArgumentError
 from feedline.iterators.context import Context, Shared, unseeded_tokens
 from feedline.iterators.fingerprint import check_fingerprint, fingerprint
 from feedline.iterators.keys import draw_entropy
 from feedline.iterators.pacing import Pacer
-from feedline.iterators.plan import Node, optimize, stages, walk
+from feedline.iterators.plan import Node, optimize, refreshed, stages, walk
 from feedline.iterators.scope import Cancelled, Scope
 from feedline.iterators.specs import spec_of
 from feedline.iterators.state import State
@@ -23,7 +23,7 @@ class Program:
     """A plan made ready to run, with what lasts from one epoch to the next."""
 
     def __init__(self, plan: Node, entropy: int | None = None, pinned: list[int] | None = None) -> None:
-        self.plan = plan
+        self.plan = refreshed(plan)
         self.optimized = optimize(plan)
         self.meters = {stage: Meter() for stage in stages(self.optimized)}
         self.entropy = draw_entropy() if entropy is None else entropy
@@ -71,9 +71,10 @@ class Run:
         run = Run(program, state["epoch"], state["cursor"])
         try:
             run._open()
-        except Error:
-            raise
         except Exception as error:
+            # Damage and lost connections are not the checkpoint's fault, and keep their types.
+            if isinstance(error, Error) and not isinstance(error, InvalidArgumentError):
+                raise
             raise CheckpointError(f"The pipeline failed while returning to the saved place: {error!r}") from error
         return run
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.formats.errors import CheckpointError
-from feedline.formats.files import atomic_write, read_bytes
+from feedline.formats.files import atomic_write, path_text, read_bytes
 
 VERSION = 1
 State = dict[str, Any]
@@ -57,16 +57,16 @@ def unseal(kind: str, state: Any) -> State:
 
 
 def write_state(path: PathArgument, state: State) -> None:
-    with atomic_write(os.fspath(path)) as file:
+    with atomic_write(path_text(path)) as file:
         file.write(canonical_json(state).encode())
 
 
 def read_state(path: PathArgument) -> Any:
     try:
-        data = read_bytes(os.fspath(path))
+        data = read_bytes(path_text(path))
     except IsADirectoryError:
-        raise CheckpointError(f"{os.fspath(path)} is a folder. Name one file, or use Saver.restore.") from None
+        raise CheckpointError(f"{path_text(path)} is a folder. Name one file, or use Saver.restore.") from None
     try:
         return json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise CheckpointError(f"{os.fspath(path)} is damaged or not a checkpoint ({error})") from None
+        raise CheckpointError(f"{path_text(path)} is damaged or not a checkpoint ({error})") from None

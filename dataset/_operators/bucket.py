@@ -15,7 +15,7 @@ from feedline.formats.blocks import ListBlock
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.padding import Padding
 from feedline.formats.structure import map_leaves
-from feedline.iterators.plan import Node, function_name, node
+from feedline.iterators.plan import INFINITE, UNKNOWN, Node, function_name, node
 from feedline.iterators.specs import with_first_axis
 
 
@@ -46,6 +46,9 @@ class Bucket(Grouping):
     def spec(self) -> Any:
         spec = self.input.spec()
         return with_first_axis(spec if self.padding is None else padded_spec(spec, self.padding), None)
+
+    def cardinality(self) -> int:
+        return count if (count := self.input.cardinality()) in (0, INFINITE) else UNKNOWN
 
     def key_function(self) -> Callable[..., Any]:
         length_func, boundaries = self.length_func, self.boundaries

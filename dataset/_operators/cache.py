@@ -14,6 +14,7 @@ from typing import Any
 from feedline._operators.cache_stores import ANCHOR_SPACING, Contents, FileStore, Filling, MemoryStore, Store
 from feedline._traps import warn_if_cache_freezes
 from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.files import is_folder, join_path, path_text
 from feedline.formats.unbatching import as_columns, as_kept
 from feedline.iterators.context import Context
 from feedline.iterators.fingerprint import fingerprint
@@ -124,10 +125,8 @@ def make_cache(source: Node, filename: Any, version: Any) -> Node:
         raise InvalidArgumentError(f"filename must be a path, or None for memory, not {filename!r}")
     if not isinstance(version, str | int | float | None):
         raise InvalidArgumentError(f"version must be a string or a number, not {version!r}")
-    path = os.fsdecode(filename or "")
-    if os.path.isdir(path):
-        raise InvalidArgumentError(
-            f"{path} is a folder. Name a file in it, such as {os.path.join(path, 'train.cache')}"
-        )
+    path = path_text(filename or "")
+    if path and is_folder(path):
+        raise InvalidArgumentError(f"{path} is a folder. Name a file in it, such as {join_path(path, 'train.cache')}")
     warn_if_cache_freezes(source)
     return Cache(source, path or None, version)

@@ -8,9 +8,9 @@ from hashlib import sha256
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
-from feedline._sources.paths import file_version
 from feedline.formats.block_file import BlockFileReader, BlockFileWriter
 from feedline.formats.blocks import BLOCK_BYTES, Block, concatenate
+from feedline.formats.files import file_versions
 from feedline.formats.unbatching import as_columns, as_kept
 from feedline.iterators.pacing import MAX_ROWS
 from feedline.iterators.stream import Cursor
@@ -125,10 +125,11 @@ class FileStore:
         if reader is None:
             return None
         summary = reader.summary
-        if summary["pipeline"] != self.identity or any(file_version(entry[0]) != entry for entry in summary["files"]):
+        files = [entry[0] for entry in summary["files"]]
+        if summary["pipeline"] != self.identity or file_versions(files) != summary["files"]:
             reader.close()
             return None
-        return Contents(summary["lengths"], summary["anchors"], [entry[0] for entry in summary["files"]], reader.blocks)
+        return Contents(summary["lengths"], summary["anchors"], files, reader.blocks)
 
     def fill(self) -> Filling:
         return _FileFilling(self)
@@ -147,7 +148,7 @@ class _FileFilling(Filling):
         self._writer.write(block)
 
     def _publish(self, files: list[str]) -> None:
-        versions = [file_version(path) for path in files]
+        versions = file_versions(files)
         self._writer.publish(
             {"pipeline": self._identity, "files": versions, "lengths": self._lengths, "anchors": self._anchors}
         )

@@ -83,11 +83,9 @@ class Split(Operator):
 
         return gather_members
 
-    @cached_property
+    @property
     def _members_before(self) -> Rows:
-        length = self.input.cardinality()
-        counts = [len(self._members(start, min(start + _STRETCH, length))) for start in range(0, length, _STRETCH)]
-        return np.cumsum([0, *counts])
+        return _count_members(self._hash_key, self.interval, self.input.cardinality())
 
     @cached_property
     def _hash_key(self) -> int:
@@ -95,13 +93,23 @@ class Split(Operator):
         return derive_key(self.seed, "split", count_upstream(self))
 
     def _members(self, start: int, stop: int) -> Rows:
-        places = uniforms(self._hash_key, np.arange(start, stop))
-        return np.flatnonzero((places >= self.interval[0]) & (places < self.interval[1])) + start
+        return _members(self._hash_key, self.interval, start, stop)
 
     def _has_key(self, *arguments: Any) -> bool:
         assert self.key is not None
         encoded = ascii(encode_value(identity_of(self.key(*arguments)), "The key of split"))
         return self.interval[0] <= (derive_key(self._hash_key, encoded) >> 11) * 2.0**-53 < self.interval[1]
+
+
+def _members(key: int, interval: tuple[float, float], start: int, stop: int) -> Rows:
+    places = uniforms(key, np.arange(start, stop))
+    return np.flatnonzero((places >= interval[0]) & (places < interval[1])) + start
+
+
+@lru_cache(16)
+def _count_members(key: int, interval: tuple[float, float], length: int) -> Rows:
+    counts = [len(_members(key, interval, at, min(at + _STRETCH, length))) for at in range(0, length, _STRETCH)]
+    return np.cumsum([0, *counts])
 
 
 def intervals_of(fractions: Any) -> list[tuple[float, float]]:

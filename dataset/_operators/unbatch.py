@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._operators.batch import Batch
 from feedline.formats.blocks import Block
 from feedline.formats.errors import CheckpointError
 from feedline.formats.unbatching import rows_of
@@ -34,6 +35,8 @@ class Unbatch(Operator):
 
     def cardinality(self) -> int:
         count = self.input.cardinality()
+        if isinstance(self.input, Batch) and count > 0:
+            return count * self.input.size if self.input.drop_remainder else self.input.input.cardinality()
         return count if count in (0, INFINITE) else UNKNOWN
 
     def open(self, context: Context, cursor: Cursor) -> Stream:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from feedline._sources.paths import Paths, describe_files
 from feedline.formats.blocks import StringBlock, StructBlock, object_array
 from feedline.formats.errors import DataLossError, InvalidArgumentError
+from feedline.formats.files import path_text
 from feedline.formats.records import RecordFormat
 from feedline.iterators.calls import PAIR
 from feedline.iterators.context import Context
@@ -70,9 +71,13 @@ class Files(Operator):
         )
 
     def _one_file(self, path: Any) -> Node:
-        if not isinstance(path, str | bytes | os.PathLike):
-            raise InvalidArgumentError(f"{self.name} needs a dataset of paths, and this one gave {path!r:.80}")
-        return _OneFile(os.fsdecode(path), self.reading)
+        return _OneFile(path_of(path, self.name), self.reading)
+
+
+def path_of(element: Any, call: str) -> str:
+    if not isinstance(element, str | bytes | os.PathLike):
+        raise InvalidArgumentError(f"{call} needs a dataset of paths, and this one gave {element!r:.80}")
+    return path_text(element)
 
 
 @node

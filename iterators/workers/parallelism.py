@@ -14,7 +14,7 @@ from feedline.iterators.plan import AUTOTUNE
 # What one stage may hold in flight or in a buffer when it chooses for itself.
 BYTE_BUDGET = 128 << 20
 
-_EXECUTORS = ("thread", "process")
+_EXECUTORS = ("thread", "process", "ray")
 
 
 class Parallelism(NamedTuple):

@@ -1,0 +1,31 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+def output_of(name, *arguments):
+    done = subprocess.run([sys.executable, EXAMPLES / name, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_training_resumes_to_the_same_weights():
+    assert "The final weights are identical" in output_of("train_and_resume.py")
+
+
+def test_training_on_mnist(samples):
+    output = output_of("train_and_resume.py", samples / "mnist")
+    assert "10,000 examples" in output
+    assert float(output.partition("accuracy ")[2].partition("%")[0]) > 85
+
+
+def test_torchrun_resumes_on_other_numbers_of_ranks():
+    pytest.importorskip("torch")
+    output = output_of("elastic_torchrun.py")
+    assert "2 ranks start at step 20" in output
+    assert "3 ranks start at step 40" in output
+    assert "the same within rounding" in output
