@@ -15,7 +15,7 @@ import numpy as np
 from feedline.formats import remote
 from feedline.formats.background import map_in_parallel
 from feedline.formats.errors import InvalidArgumentError, MissingFileError
-from feedline.formats.patterns import expand_first_braces, has_braces, is_data_name
+from feedline.formats.patterns import expand_first_braces, has_braces, is_data_name, without_indexes
 from feedline.formats.stores import PARTIAL_SUFFIX, missing
 from feedline.formats.urls import SecretUrl, Url, is_url, revealed
 
@@ -85,13 +85,13 @@ def _matches(pattern: str, given: str) -> list[str]:
     source = "" if pattern == given else f" (from {given!r})"
     if os.path.isdir(pattern):
         if paths := sorted(_files_under(pattern)):
-            return paths
+            return without_indexes(paths)
         raise MissingFileError(f"the folder {pattern!r}{source} holds no data files")
     if has_braces(pattern):
         return [path for choice in expand_first_braces(pattern) for path in _matches(choice, given)]
     found = glob.glob(pattern, recursive=True)
     if paths := sorted({path for path in found if os.path.isfile(path) and not path.endswith(PARTIAL_SUFFIX)}):
-        return paths
+        return without_indexes(paths, pattern)
     _refuse_collapsed_url(pattern)
     where = "" if os.path.isabs(pattern) else f" in {os.getcwd()!r}"
     raise MissingFileError(f"no file matches {pattern!r}{source}{where}")
@@ -136,6 +136,11 @@ def file_sizes(paths: Sequence[AnyPath]) -> list[int | None]:
     names = [path_text(path) for path in paths]
     entries = iter(remote.find_all([Url.parse(name) for name in names if is_url(name)]))
     return [getattr(next(entries), "size", None) if is_url(name) else _local_version(name)[1] for name in names]
+
+
+def file_identity(path: AnyPath) -> str:
+    """The absolute path, or the URL without its secrets."""
+    return Url.parse(name).identity() if is_url(name := path_text(path)) else os.path.abspath(name)
 
 
 def file_version(path: AnyPath) -> list[Any]:

@@ -14,8 +14,9 @@ from html.parser import HTMLParser
 from typing import Any, BinaryIO
 from urllib.parse import unquote, urljoin
 
+import urllib3
+
 from feedline.formats.errors import InvalidArgumentError, MissingFileError
-from feedline.formats.extras import require
 from feedline.formats.remote_file import HEAD_BYTES
 from feedline.formats.stores import (
     CONNECT_SECONDS,
@@ -29,8 +30,6 @@ from feedline.formats.stores import (
     retrying,
 )
 from feedline.formats.urls import Url
-
-urllib3 = require("urllib3", "remote")
 
 _MOST_REDIRECTS = 10
 _MOST_INDEX_BYTES = 1 << 28
@@ -289,7 +288,7 @@ def _check_status(method: str, url: Url, response: Any) -> None:
 @functools.lru_cache(maxsize=4)
 def _pool(proxy: str | None, process: int) -> Any:
     timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=SILENCE_SECONDS)
-    options = {"maxsize": 64, "retries": False, "timeout": timeout}
+    options: dict[str, Any] = {"maxsize": 64, "retries": False, "timeout": timeout}
     if proxy is None:
         return urllib3.PoolManager(**options)
     address = Url.parse(proxy if "://" in proxy else "http://" + proxy)

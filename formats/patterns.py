@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -12,6 +13,22 @@ _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{},]*(?:,[^{},]*)+))\}")
 
 def is_data_name(name: str) -> bool:
     return not name.startswith((".", *_MARKERS))
+
+
+def without_indexes(paths: list[str], pattern: str = "*") -> list[str]:
+    """What a folder or glob holds, without each DALI index `x.idx` that lies beside its data, `x` or `x.*`."""
+    if not pattern.endswith("*") or not any(path.endswith(".idx") for path in paths):
+        return paths
+    data = {stem for path in paths if not path.endswith(".idx") for stem in _stems(path)}
+    return [path for path in paths if not (path.endswith(".idx") and path.removesuffix(".idx") in data)]
+
+
+def _stems(path: str) -> Iterator[str]:
+    while True:
+        yield path
+        path, suffix = os.path.splitext(path)
+        if not suffix:
+            return
 
 
 def has_braces(pattern: str) -> bool:

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from feedline.formats.background import map_in_parallel
 from feedline.formats.errors import InvalidArgumentError, MissingFileError
-from feedline.formats.patterns import expand_braces, has_braces, is_data_name
+from feedline.formats.patterns import expand_braces, has_braces, is_data_name, without_indexes
 from feedline.formats.remote_file import RemoteFile
 from feedline.formats.stores import PARTIAL_SUFFIX, Entry, RemoteFileError, Store, missing, retrying
 from feedline.formats.urls import Url
@@ -131,7 +131,7 @@ def _matches(url: Url, entry: Entry | None, given: Url) -> list[Url]:
         return [url]
     source = "" if url == given else f" (from {given!r})"
     if entry is not None:
-        names = sorted(inner.name for inner in entries(url, recursive=True) if not inner.is_folder)
+        names = without_indexes(sorted(inner.name for inner in entries(url, recursive=True) if not inner.is_folder))
         if found := [url.child(name) for name in names if all(map(is_data_name, name.split("/")))]:
             return found
         raise MissingFileError(f"the folder {url!r}{source} holds no data files")
@@ -139,7 +139,7 @@ def _matches(url: Url, entry: Entry | None, given: Url) -> list[Url]:
         return _brace_matches(url, given)
     parts = url.path.split("/")
     if _WILDCARD.search(url.path) and (found := sorted(set(_glob(url._replace(path=""), parts)))):
-        return found
+        return [url._replace(path=path) for path in without_indexes([match.path for match in found], url.path)]
     hint = "; a glob over HTTP needs the server's index pages" if url.is_web and "*" in url.path else ""
     raise MissingFileError(f"no file matches {url!r}{source}{hint}")
 

@@ -8,7 +8,6 @@ from feedline._operators.permute import Permute
 from feedline._sources.in_memory import InMemory
 from feedline.formats.blocks import StringBlock, object_array
 from feedline.formats.files import base_name, expand_paths, file_sizes, file_versions, path_text
-from feedline.formats.files import file_version as file_version
 from feedline.formats.urls import revealed
 from feedline.iterators.keys import seed_argument
 from feedline.iterators.plan import Node, node

@@ -89,3 +89,10 @@ def test_a_write_is_synced_before_and_after_it_is_named(monkeypatch):
 def test_writing_into_a_missing_folder():
     with pytest.raises(MissingFileError, match="folder"), files.atomic_write("absent/new"):
         pytest.fail("the file was opened")
+
+
+def test_a_dali_index_beside_its_data_is_not_data():
+    for name in ["empty/a.tfrecord", "empty/a.idx", "empty/a.tfrecord.idx", "empty/alone.idx"]:
+        Path(name).touch()
+    assert files.expand_paths("empty") == files.expand_paths("empty/*") == ("empty/a.tfrecord", "empty/alone.idx")
+    assert len(files.expand_paths("empty/*.idx")) == 3

@@ -20,8 +20,6 @@ import feedline as fl
 from feedline.formats import files, remote_file, stores
 from feedline.formats.stores import RemoteFileError
 
-pytest.importorskip("urllib3")
-
 DATA = random.Random(0).randbytes(3_000_000)
 LINES = [f"line {number} {DATA[number : number + 20].hex()}" for number in range(9000)]
 TEXT = "\n".join(LINES).encode()

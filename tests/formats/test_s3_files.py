@@ -5,6 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import urllib3
 from remote_servers import S3_ENVIRONMENT, Relay, s3_server, serving
 
 import feedline as fl
@@ -12,7 +13,6 @@ from feedline.formats import files, stores
 from feedline.formats.stores import RemoteFileError
 
 pytest.importorskip("moto")
-urllib3 = pytest.importorskip("urllib3")
 
 DATA = random.Random(0).randbytes(1_500_000)
 
@@ -43,7 +43,7 @@ def s3(port, monkeypatch):
 
 
 def test_patterns_mean_what_they_do_on_a_disk(s3, tmp_path):
-    for name in ["a-09", "a-10", "x[1]", "x1", "d/b", "d/a", "d/sub/c", "d/.hidden", "d/_SUCCESS", "d/_temporary/t"]:
+    for name in "a-09 a-10 x[1] x1 d/b d/b.idx d/a d/sub/c d/.hidden d/_SUCCESS d/_temporary/t".split():  # noqa: SIM905
         s3.put(name, b"x")
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(b"x")
