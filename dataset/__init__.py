@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from feedline._feeder import DataFeeder, Sparse
     from feedline._inference import infer_features
     from feedline._loader import DataLoader, MapDataset
+    from feedline._profile import profile
     from feedline._tables import CsvDataset, JsonLinesDataset, ParquetDataset, decode_csv
     from feedline.formats.images import decode_image
     from feedline.formats.sequence_example import FixedLenSequenceFeature, parse_single_sequence_example
@@ -46,6 +47,7 @@ __version__ = "0.1.0.dev0"
 # Imported on first use, to keep `import feedline` quick.
 _SUBMODULES = ("data_type", "reader", "testing", "train", "torch")
 _LAZY = {
+    "profile": "_profile",
     "CsvDataset": "_tables",
     "DataFeeder": "_feeder",
     "DataLoader": "_loader",
@@ -109,6 +111,7 @@ __all__ = [
     "parse_single_example",
     "parse_single_sequence_example",
     "placeholder",
+    "profile",
     "reader",
     "testing",
     "train",

@@ -470,6 +470,12 @@ class Dataset(Described, Generic[T_co]):
         """The same dataset, whose iterators start at epoch `n`: another order and other draws."""
         return _dataset(self._plan, integer("The epoch", n, 0))
 
+    def progress(self, desc: str | None = None) -> Dataset[T_co]:
+        """Shows a progress bar of the elements that pass here. It changes neither the stream nor checkpoints."""
+        from feedline._operators.progress import make_progress
+
+        return self._with(make_progress(self._plan, desc))
+
     # Running
 
     def __iter__(self) -> Iterator[T_co]:
@@ -535,6 +541,12 @@ class Dataset(Described, Generic[T_co]):
     def cardinality(self) -> int:
         """The number of elements, `fl.INFINITE` or `fl.UNKNOWN`. It reads no records."""
         return refreshed(self._plan).cardinality()
+
+    def explain(self) -> str:
+        """The plan as text: each stage as it will run, and what can be said of it without reading any data."""
+        from feedline._explain import explain
+
+        return explain(self._plan)
 
     def __len__(self) -> int:
         count = self.cardinality()

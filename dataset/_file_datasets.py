@@ -27,7 +27,7 @@ STR_SPEC = TensorSpec((), str)
 
 
 class FileDataset(Dataset[T_co]):
-    """The base of the file sources. `record_spec` is None where only the data can tell; `framing` gives random access."""
+    """The base of the file sources. `record_spec` is None if only the data can tell. `framing` gives indexing."""
 
     def __init__(
         self,

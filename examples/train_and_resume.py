@@ -131,9 +131,8 @@ def compare_runs(folder, images, labels):
     size = len(json.dumps(batches.state_dict()))
     start = time.perf_counter()
     examples = sum(len(batch["label"]) for batch in batches)
-    print(
-        f"The input's checkpoint is {size:,} bytes. The input alone gives {examples / (time.perf_counter() - start):,.0f} examples/s."
-    )
+    rate = examples / (time.perf_counter() - start)
+    print(f"The input's checkpoint is {size:,} bytes. The input alone gives {rate:,.0f} examples/s.")
 
     resumed = train_in_new_process(folder, "broken", save_every)
     print(f"New process: resumed at step {resumed['first_step']} and went on to step {resumed['steps']}.")

@@ -73,8 +73,7 @@ class Context(NamedTuple):
         def counted(positions: Rows) -> Block:
             began = perf_counter()
             block = gather(positions)
-            meter.seconds += perf_counter() - began
-            meter.elements += len(block)
+            meter.record(began, len(block))
             return block
 
         return counted

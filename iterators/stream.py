@@ -67,6 +67,11 @@ class Meter:
         self.elements = self.dropped = 0
         self.seconds = 0.0
 
+    def record(self, began: float, elements: int) -> None:
+        """Counts a piece of work that started at `began` and has just ended."""
+        self.seconds += perf_counter() - began
+        self.elements += elements
+
 
 class Closeable(Protocol):
     def close(self) -> None: ...
@@ -144,23 +149,20 @@ class Stream:
             raise self._failure[0].with_traceback(self._failure[1])
         if self._ended:
             return None
-        began, meter = perf_counter(), self.meter
+        began = perf_counter()
         try:
             output = self._produce(limit)
         except Exception as error:
             self._fail_next(error)
             raise
-        finally:
-            if meter is not None:
-                meter.seconds += perf_counter() - began
+        count = 0 if output is None else len(output[0])
+        if self.meter is not None:
+            self.meter.record(began, count)
         if output is None:
             self._ended = True
             self.close()
             return None
         block, mark = output
-        count = len(block)
-        if meter is not None:
-            meter.elements += count
         return Chunk(block, self.position, self.position + count, mark)
 
 

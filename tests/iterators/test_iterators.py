@@ -132,7 +132,7 @@ def test_an_array_feed_must_be_fed_again():
     first.initialize({data: np.arange(10_000)})
     next(first)
     assert len(json.dumps(first.state_dict())) < 1000
-    with pytest.raises(fl.CheckpointError, match="'data'.*Initialize with it again"):
+    with pytest.raises(fl.CheckpointError, match=r"'data'.*Initialize with it again"):
         second.load_state_dict(first.state_dict())
     second.initialize({data: np.arange(10_000)})
     second.load_state_dict(first.state_dict())
