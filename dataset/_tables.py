@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from feedline._file_datasets import FileDataset
+from feedline._file_datasets import FileDataset, indexed
 from feedline._operators.decode import Decode
 from feedline._sources.files import Files
 from feedline._sources.tables import Learn, TableFiles
 from feedline.formats.errors import DataLossError, InvalidArgumentError
-from feedline.formats.json_lines import JsonLinesFormat
+from feedline.formats.json_lines import JsonLinesFormat, JsonLinesFraming
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, RecordFormat
 from feedline.formats.text import TextFormat
 from feedline.iterators.plan import Node
@@ -140,18 +140,23 @@ class JsonLinesDataset(FileDataset[dict[str, Any]]):
         num_parallel_reads: int | None = None,
         on_corrupt: str = "error",
         max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        index: bool = False,
+        index_dir: Any = None,
         buffer_size: int | None = None,
         name: str | None = None,
     ) -> None:
         if encoding is None:
             raise InvalidArgumentError("JSON is text, so encoding cannot be None; TextLineDataset gives lines as bytes")
+        lines = TextFormat(compression_type, encoding, 0, max_record_bytes, skip_blank_lines=True)
         super().__init__(
             filenames,
-            JsonLinesFormat(TextFormat(compression_type, encoding, 0, max_record_bytes, skip_blank_lines=True)),
+            JsonLinesFormat(lines),
             None,
             with_keys=with_keys,
             num_parallel_reads=num_parallel_reads,
             on_corrupt=on_corrupt,
+            framing=indexed(index, JsonLinesFraming(lines)),
+            index_dir=index_dir,
         )
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from feedline.formats.arrow_blocks import numbers_in, strings_in
+from feedline.formats.arrow_blocks import missing_in, numbers_in, strings_in
 from feedline.formats.blocks import Array, ArrayBlock, Block, StringBlock, object_array
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.nullable import NullableBlock
@@ -69,7 +70,7 @@ def declared_column(entry: Any, where: str) -> Column:
             if dtype.kind in "SUT":
                 return Column(bytes if dtype.kind == "S" else str)
             if dtype.kind in "biuf":
-                return Column(np.dtype(dtype.name))
+                return Column(dtype.newbyteorder("="))
         elif isinstance(value, str | bytes):
             return Column(str, str(value)) if isinstance(value, str) else Column(bytes, bytes(value))
         elif type(value) in _PYTHON_DTYPES or isinstance(value, np.bool_ | np.integer | np.floating):
@@ -127,10 +128,13 @@ def matches(cells: Any, pattern: str) -> Array:
 
 
 def convert(cells: Any, column: Column, numerals: Numerals, na_values: tuple[str, ...]) -> tuple[Block, dict[int, str]]:
-    """The values of an Arrow column of text, and what is wrong with each row that has none."""
-    missing = gaps_in(cells, na_values)
+    """The values of an Arrow column of text or of finite numbers, and what is wrong with each row that has none."""
+    is_read = pa.types.is_primitive(cells.type)
+    missing = missing_in(cells) if is_read else gaps_in(cells, na_values)
     problems: dict[int, str] = {}
-    if column.is_text:
+    if is_read:
+        values = numbers_in(cells, widened(column.dtype)).astype(column.dtype)
+    elif column.is_text:
         values = strings_in(cells)
         if column.dtype is bytes:
             values = object_array([text.encode() for text in values])
@@ -157,6 +161,24 @@ def convert(cells: Any, column: Column, numerals: Numerals, na_values: tuple[str
     return NullableBlock(block, missing) if column.inferred else block, problems
 
 
+def plain_numbers(columns: Iterable[tuple[int, Column]]) -> tuple[tuple[int, np.dtype[Any]], ...]:
+    """The positions and dtypes of the columns whose text is not needed once Arrow has read it as numbers."""
+    return tuple((n, c.dtype) for n, c in columns if not (c.is_text or c.inferred) and c.dtype.kind != "b")
+
+
+def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Floats are read by way of float64, so that Arrow and Python round alike."""
+    return np.dtype(np.float64) if dtype.kind == "f" else dtype
+
+
+def is_finite(numbers: Any, dtype: np.dtype[Any]) -> bool:
+    """Whether an Arrow column of `widened(dtype)` stays finite as `dtype`."""
+    if dtype.kind != "f":
+        return True
+    values, (least, most) = numbers_in(numbers, widened(dtype)), _limits(dtype)
+    return bool(least < values.min() and values.max() < most)
+
+
 def convert_cell(text: str, column: Column, na_values: tuple[str, ...]) -> Any:
     """What `convert` makes of one cell of a declared column, or None where it finds a problem."""
     bare = text if column.is_text else text.strip()
@@ -181,8 +203,7 @@ def _numbers_at_once(cells: Any, missing: Array, column: Column, numerals: Numer
         data = np.frombuffer(data.tobytes().translate(bytes.maketrans(b",.", b".,")), np.uint8)
     present = pa.py_buffer(np.packbits(~missing, bitorder="little")) if missing.any() else None
     texts = pa.Array.from_buffers(cells.type, len(cells), [present, cells.buffers()[1], pa.py_buffer(data)])
-    # By way of float64, so that both readings round alike.
-    wide = np.dtype(np.float64) if dtype.kind == "f" else dtype
+    wide = widened(dtype)
     try:
         values = numbers_in(texts.cast(pa.from_numpy_dtype(wide)), wide)
     except pa.ArrowInvalid:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.blocks import Block, StructBlock
-from feedline.formats.csv_columns import Numerals, convert, convert_cell, declared_columns
+from feedline.formats.csv_columns import Numerals, convert, convert_cell, declared_columns, plain_numbers
 from feedline.formats.csv_options import na_values
 from feedline.formats.csv_rows import (
     Dialect,
@@ -32,8 +32,9 @@ class CsvDecoder:
     ) -> None:
         self.columns = declared_columns(record_defaults)
         dialect = Dialect(check_delimiter(field_delim), bool(use_quote_delim))
-        self._shape = Shape(dialect, len(self.columns), range(len(self.columns)))
         self._na_values = na_values(na_value)
+        numbers = () if self._na_values else plain_numbers(enumerate(self.columns))
+        self._shape = Shape(dialect, len(self.columns), range(len(self.columns)), numbers=numbers)
 
     def settings(self) -> dict[str, Any]:
         return {"record_defaults": ", ".join(map(str, self.columns)), "field_delim": self._shape.dialect.delimiter}

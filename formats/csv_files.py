@@ -156,7 +156,7 @@ class _Reading:
                     block if stop - start == count else block.slice(start - uncut, stop - uncut), partial(places, start)
                 )
             if stop < count:
-                self._on_damage(self._bad_row(int(rows.firsts[stop]), problems[stop]))
+                self._on_damage(self._bad_row(int(rows.firsts[stop]), problems[stop], self._rows + stop == 0))
             start, uncut = stop + 1, uncut + (stop in rows.problems)
         self._rows += count
 
@@ -182,7 +182,7 @@ class _Reading:
             return self._bad_row(error.line, error.problem)
         return DataLossError(f"{self._path}, line {self._lines + 1}: {error}")
 
-    def _bad_row(self, line: int, problem: str) -> BadRowError:
+    def _bad_row(self, line: int, problem: str, is_first: bool = False) -> BadRowError:
         if problem == TOO_LONG:
             problem = (
                 f"the row is longer than max_record_bytes={self._csv.max_record_bytes}, or a quote in it is never "
@@ -193,6 +193,8 @@ class _Reading:
             problem = (
                 f"it is not valid {self._layout.encoding}; {'mend the line' if self._layout.mark_bytes else remedy}"
             )
+        elif is_first and not self._csv.options.has_header:
+            problem += ". If this line is a header or a title, pass header=True or skip_header_lines"
         joint = "," if problem.startswith("column ") else ":"
         return BadRowError(f"{self._path}, line {self._lines + line + 1}{joint} {problem}")
 

@@ -22,6 +22,8 @@ from feedline.formats.csv_sniffing import Unreadable
 
 # Postal codes, account numbers and telephone numbers.
 _CODE = r"0[0-9].*|\+[0-9]{7,}"
+# Numbers as people write them: $5, (5), 5-, 5%, 5 kg, 1,5 and full-width digits.
+_AMOUNT = r"[-(]?\p{Sc}? ?\p{Nd}+([.,\x{ff0e}]\p{Nd}{3})*([.,\x{ff0e}]\p{Nd}+)?( ?[-)%\p{Sc}]| [a-z]{1,2})?"
 
 
 def possible_numerals(decimal: str | None, thousands: str | None) -> list[Numerals]:
@@ -36,7 +38,8 @@ def has_signs(data: Any, ways: list[Numerals], ignored: str = "") -> bool:
     """Whether some bytes hold a character that the plainest of `ways` does not allow in a number and another does."""
     signs = {sign for way in ways for sign in way.decimal + way.thousands} - {ways[0].decimal, *ways[0].thousands}
     text = data.tobytes()
-    return any(sign.encode() in text for sign in signs - set(ignored))
+    plain = text.isascii()
+    return any(sign.encode() in text for sign in signs - set(ignored) if sign.isascii() or not plain)
 
 
 def detect_numerals(
@@ -81,13 +84,13 @@ def infer_column(cells: Any, numerals: Numerals, na_values: tuple[str, ...], whe
     text = Column(str, inferred=True)
     present = ~(gaps_in(cells, na_values) | matches(cells, ""))
     numbers = matches(cells, numerals.number_pattern()) & present
-    if not numbers.any() or (matches(cells, _CODE) & numbers).any():
+    if (matches(cells, _CODE) & numbers).any():
         return text
     others = present & ~numbers & ~matches(cells, NOT_FINITE)
-    if others.any():
-        if numbers.sum() > 0.75 * present.sum():
+    if others.any() or not numbers.any():
+        if others.any() and 2 * (numbers | matches(cells, _AMOUNT)).sum() > present.sum():
             logging.getLogger("feedline").warning(
-                "%s is mostly numbers, and is read as text because it also holds %r. If that marks a gap, pass it as "
+                "%s is mostly numbers, and is read as text because it holds %r. If that marks a gap, pass it as "
                 "na_value. To choose the type yourself, name the column in record_defaults.",
                 where,
                 cells[int(others.argmax())].as_py()[:80],

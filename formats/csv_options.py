@@ -56,8 +56,8 @@ class CsvOptions:
         declared = sorted(f"{key}: {column}" for key, column in self.declared.items())
         others = {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
         del others["declared"], others["listed"]
-        given = {name: value for name, value in others.items() if value not in (None, [])}
-        return {"format": "csv", "record_defaults": ", ".join(declared)} | given
+        given = {"format": "csv", "record_defaults": ", ".join(declared) or None} | others
+        return {name: value for name, value in given.items() if value not in (None, [])}
 
     def select(self, names: Sequence[str] | None, width: int, unused: Sequence[int]) -> dict[Any, int]:
         """The position of each key of a row. `unused` columns have no name and no values."""
@@ -65,6 +65,8 @@ class CsvOptions:
             positions = [position for position in range(width) if position not in unused]
         else:
             positions = [_position(choice, names, width) for choice in self.select_cols]
+        if len(set(positions)) < len(positions):
+            raise Unreadable("select_cols names one column twice, by its name and by its position")
         if names is None or not self.gives_dicts:
             if self.listed and len(positions) != len(self.declared):
                 raise Unreadable(

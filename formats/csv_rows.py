@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from feedline.formats.blocks import Array, Rows
-from feedline.formats.csv_columns import text_column
+from feedline.formats.csv_columns import is_finite, text_column, widened
 from feedline.formats.errors import InvalidArgumentError
 
 _QUOTE, _LF, _CR = b'"\n\r'
@@ -63,12 +63,14 @@ class Shape(NamedTuple):
     width: int
     wanted: Sequence[int]
     skips_empty_rows: bool = False
+    # The positions and dtypes of fields that Arrow may turn into numbers as it cuts them, which is quicker.
+    numbers: tuple[tuple[int, np.dtype[Any]], ...] = ()
 
 
 class Cut(NamedTuple):
     """The rows that are not blank, with the number of lines before and after each.
 
-    `columns` are Arrow text, and leave out the rows that have problems.
+    `columns` are Arrow text, or numbers where the shape allows it, and leave out the rows that have problems.
     """
 
     firsts: Rows
@@ -246,35 +248,56 @@ def cut(text: Text, frames: Frames, shape: Shape) -> Cut:
 
 def _split_regular(data: Array, count: int, shape: Shape) -> list[Any] | None:
     """The wanted columns of `count` regular rows. None if some row is at fault, or Arrow cannot be asked."""
-    dialect, width, wanted, _ = shape
+    dialect = shape.dialect
     if dialect.spaced:
-        if _QUOTE in data:
+        if dialect.quoting and _QUOTE in data:
             return None
         delimiter = dialect.delimiter.encode()
         data = np.frombuffer(data.tobytes().replace(delimiter + b" ", delimiter), np.uint8)
     # Arrow would drop the mark, and counts a block's bytes in 31 bits.
     if data[:3].tobytes() == codecs.BOM_UTF8 or len(data) >= 1 << 30:
         return None
-    names = list(map(str, range(width)))
-    chosen = [names[position] for position in wanted]
-    try:
-        if data.max() > 127:
+    highest = data.max()
+    if highest > 127:
+        try:
             codecs.utf_8_decode(data.data, "strict", True)
+        except UnicodeDecodeError:
+            return None
+    numbers = dict(shape.numbers)
+    if numbers and not (highest >= ord("X") and _has_hexadecimal(data)):
+        columns = _read_with_arrow(data, count, shape, numbers)
+        # Only the text can tell "inf" from a number that is too large.
+        if columns and all(
+            is_finite(c, numbers[n]) for n, c in zip(shape.wanted, columns, strict=True) if n in numbers
+        ):
+            return columns
+    return _read_with_arrow(data, count, shape, {})
+
+
+def _has_hexadecimal(data: Array) -> bool:
+    """Arrow takes 0x10 for an integer."""
+    return bool((data[np.flatnonzero(data[1:] | 0x20 == ord("x"))] == ord("0")).any())
+
+
+def _read_with_arrow(data: Array, count: int, shape: Shape, numbers: dict[int, np.dtype[Any]]) -> list[Any] | None:
+    types = {str(n): pa.from_numpy_dtype(widened(numbers[n])) if n in numbers else pa.string() for n in shape.wanted}
+    delimiter, quote = shape.dialect.delimiter, shape.dialect.quoting and '"'
+    names = list(map(str, range(shape.width)))
+    try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.delimiter, quote_char=dialect.quoting and '"', newlines_in_values=True
-            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(chosen, pa.string()), include_columns=chosen
+                check_utf8=False, column_types=types, null_values=[""], include_columns=list(types)
             ),
         )
-    except (pa.ArrowInvalid, UnicodeDecodeError):
+    except pa.ArrowInvalid:
         return None
     if table.num_rows != count:
         return None
-    return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    columns = map(table.column, map(str, shape.wanted))
+    return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in columns]
 
 
 def split_records(records: list[Any], shape: Shape) -> list[Any] | None:

@@ -106,14 +106,15 @@ def _score(rows: list[Row], width: int | None) -> tuple[bool, float] | tuple[()]
 
 
 def is_spaced(text: Text, final: bool, dialect: Dialect) -> bool:
-    """Whether a space follows every delimiter, in the header too."""
+    """Whether a space follows every delimiter, in the header too. A quoted field may do without."""
     if dialect.delimiter == " " or f"{dialect.delimiter} ".encode() not in first_lines(text, _LINES).data.tobytes():
         return False
     spaced = first_rows(text, final, dialect._replace(spaced=True))
     width, bounds = usual_width(spaced), [0, *first_lines(text, spaced[-1].last if spaced else 0).stops.tolist()]
     rows = [text.data[bounds[row.first] : bounds[row.last]].tobytes() for row in spaced if len(row.cells) == width]
-    unspaced = re.compile(re.escape(dialect.delimiter.encode()) + rb"[^ \r\n]")
-    return width > 1 and not any(unspaced.search(re.sub(rb'"[^"]*"', b"x", row)) for row in rows)
+    rows, delimiter = [re.sub(rb'"[^"]*"', b'"', row) for row in rows], dialect.delimiter.encode()
+    unspaced = re.compile(re.escape(delimiter) + rb'[^ "\r\n]')
+    return width > 1 and any(delimiter + b" " in row for row in rows[:1]) and not any(map(unspaced.search, rows))
 
 
 def find_header(rows: list[Row], *, titles: bool, presumed: bool) -> Row | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from feedline.formats import csv_sniffing as sniffing
-from feedline.formats.csv_columns import Column, Numerals, text_column
+from feedline.formats.csv_columns import Column, Numerals, plain_numbers, text_column
 from feedline.formats.csv_inference import detect_numerals, has_signs, infer_column, possible_numerals
 from feedline.formats.csv_options import CsvOptions, Schema
 from feedline.formats.csv_rows import Dialect, Shape, Text, cut, frame
@@ -99,6 +99,8 @@ def _survey_table(
         key: column or infer_column(cells, numerals, options.na_values, f"Column {label} of {path}")
         for key, column, cells, label in zip(positions, columns, samples, labels, strict=False)
     }
+    if numerals == Numerals() and not options.na_values:
+        shape = shape._replace(numbers=plain_numbers(zip(wanted, found.values(), strict=False)))
     guessed = None in columns and not len(samples[0])
     return Survey(heading, shape, found, labels, numerals, not frames.regular and width > 1, guessed)
 

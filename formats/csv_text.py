@@ -41,7 +41,8 @@ def _byte_encoding(sample: memoryview) -> str:
     try:
         codecs.utf_8_decode(sample, "strict", False)
     except UnicodeDecodeError:
-        if str(sample, "utf-8", "ignore").isascii() and not _NOT_WESTERN.search(sample):
+        accents = np.count_nonzero(np.frombuffer(sample, np.uint8) > 127)
+        if str(sample, "utf-8", "ignore").isascii() and 50 * len(_NOT_WESTERN.findall(sample)) <= accents:
             return "cp1252"
     return "utf-8"
 

@@ -33,7 +33,10 @@ def _series_column(series: Any) -> Any:
     import pyarrow
 
     # Nullable, categorical and zoned columns: NumPy has no dtype for them, and Arrow has.
-    return frame_columns(pyarrow.array(series.sparse.to_dense() if hasattr(series, "sparse") else series))
+    column = pyarrow.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
+    # Periods and intervals mean nothing as the numbers that Arrow stores.
+    is_opaque = getattr(column.type, "extension_name", "").startswith("pandas.")
+    return series.to_numpy(object) if is_opaque else frame_columns(column)
 
 
 def _columns(block: Block) -> Any:

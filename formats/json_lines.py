@@ -1,25 +1,34 @@
-"""JSON Lines: the lines of a text file that are not blank, each decoded into a dict."""
+"""JSON Lines: the lines of a text file that are not blank, each decoded into a dict.
+
+A place is `[records before, the place in the text]`.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.formats.blocks import Block, ListBlock
+from feedline.formats.blocks import Array, Block, ListBlock, Rows
 from feedline.formats.errors import DataLossError
+from feedline.formats.framings import LineFraming
+from feedline.formats.lines import TextLayout
 from feedline.formats.records import Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.stream_format import Run, Scan
+from feedline.formats.streams import Window
 from feedline.formats.table_errors import BadRowError
 from feedline.formats.text import TextFormat
 
 # Well within Python's recursion limit, so that whether a line is read never depends on who is reading.
 MAX_DEPTH = 100
+# Decoded rows are many times the size of their text.
+_ROWS_AT_ONCE = 512
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -30,9 +39,6 @@ _decode_start = json.JSONDecoder().raw_decode
 
 class JsonDecoder:
     """Decodes blocks of lines."""
-
-    def settings(self) -> dict[str, Any]:
-        return {}
 
     def decode(self, block: Block) -> tuple[Block, BadRowError | None]:
         """The rows before the first bad one, and that row's error."""
@@ -53,23 +59,60 @@ class JsonLinesFormat(RecordFormat):
         return {"format": "json lines", "encoding": self.lines.encoding}
 
     def read(self, path: str, place: Place | None, on_damage: Callable[[DataLossError], None]) -> RecordsIterator:
+        passed, *text_place = place or [0]
         decoder = JsonDecoder()
-        with closing(self.lines.read(path, place, on_damage)) as blocks:
+
+        def drop(error: DataLossError) -> None:
+            nonlocal passed
+            on_damage(error)
+            passed += 1
+
+        with closing(self.lines.read(path, text_place or None, drop)) as blocks:
             for lines, place_after in blocks:
                 start = 0
                 while start < len(lines):
-                    # Decoded rows are many times the size of their text, and the collector slows as they pile up.
-                    rows, error = decoder.decode(lines.slice(start, start + 512))
+                    rows, error = decoder.decode(lines.slice(start, start + _ROWS_AT_ONCE))
                     if len(rows):
-                        yield Records(rows, partial(_shifted, place_after, start))
-                    start += len(rows)
+                        yield Records(rows, partial(_place_after, passed, place_after, start))
+                    start, passed = start + len(rows), passed + len(rows)
                     if error is not None:
-                        on_damage(error)
+                        drop(error)
                         start += 1
 
 
-def _shifted(place_after: Callable[[int], Place], start: int, row: int) -> Place:
-    return place_after(start + row)
+def _place_after(passed: int, text_place_after: Callable[[int], Place], start: int, row: int) -> Place:
+    return [passed + int(row) + 1, *text_place_after(start + row)]
+
+
+class _IndexedLines(TextFormat):
+    # An index does not count blank lines, so errors cannot give a line's number.
+    unit: ClassVar[str] = "record"
+
+    def settings(self) -> dict[str, Any]:
+        return JsonLinesFormat(self).settings()
+
+    def _scan(self, window: Window, offset: int) -> Scan:
+        return (found for found in super()._scan(window, offset) if isinstance(found, Run) or found.problem)
+
+
+class JsonLinesFraming(LineFraming):
+    """Random access. Blank lines belong to the span of the record that follows them."""
+
+    def __init__(self, lines: TextFormat) -> None:
+        super().__init__(_IndexedLines(**asdict(lines)))
+
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+        lines = super().cut(data, ends, paths, origins)
+        rows, error = (None, None) if lines is None else JsonDecoder().decode(lines)
+        if error is not None:
+            raise error
+        return rows
+
+    def _lines(self, layout: TextLayout, data: Array, ends: Rows) -> list[Any] | None:
+        found = layout.split(data.data, self.format.max_record_bytes, True)
+        filled = [row for row, line in enumerate(found.lines) if line and not line.isspace()]
+        sound = not found.rejected and np.array_equal(found.ends[filled], ends)
+        return [found.lines[row] for row in filled] if sound else None
 
 
 def _decode(line: str) -> dict[str, Any]:

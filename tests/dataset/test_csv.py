@@ -50,6 +50,7 @@ SAVED_AS = {
     "tabs": parted("\t"),
     "bars": parted("|"),
     "spaces after commas": parted(", "),
+    "spaces but not before quotes": parted(", ").replace(' "Smith', '"Smith'),
     "mark": "\ufeff" + CLEAN,
     "mark in gzip": gzip.compress(("\ufeff" + CLEAN).encode()),
     "utf-16": parted("\t").encode("utf-16"),
@@ -88,7 +89,7 @@ def test_files_as_people_save_them(write, content):
         ("a,b;c\nd,e;f\n", "field_delim", {"field_delim": ";"}, {"a,b": "d,e", "c": "f"}),
         ("tags\nx|y\nz|w\n", "field_delim", {"field_delim": ","}, {"tags": "x|y"}),
         ("a,a\n1,2\n", "column_names", {"header": True, "column_names": ["a", "b"]}, {"a": 1, "b": 2}),
-        ("a\nПривет\n".encode("cp1251"), "line 2.*encoding=", {"encoding": "cp1251"}, {"a": "Привет"}),
+        ("a\nШлюз\n".encode("cp1251"), "line 2.*encoding=", {"encoding": "cp1251"}, {"a": "Шлюз"}),
         ("a\nBiałystok\n".encode("cp1250"), "encoding=", {"encoding": "cp1250"}, {"a": "Białystok"}),
         ("a|b\nポ|表\n".encode("shift_jis"), "encoding=", {"encoding": "shift_jis"}, {"a": "ポ", "b": "表"}),
         ('a\tb\n1\t"x" y\n', "line 2.*use_quote_delim=False", {"use_quote_delim": False}, {"a": 1, "b": '"x" y'}),
@@ -113,6 +114,7 @@ def test_record_defaults_set_types_and_fill_gaps(write):
 
 def test_columns_by_name(write):
     path = write(CLEAN)
+    assert until_error(fl.CsvDataset(path, [0, "", 0.0, ""]), "line 1.*header=True") == []
     assert next(iter(fl.CsvDataset(path, [0, 0.0], header=True, select_cols=["zip", 0]))) == (2134, 1.0)
     rows = list(fl.CsvDataset(path, {"price": 0.0}, select_cols=["price", "name"], na_value=["NA"]))
     assert_same(rows[1:], [{"price": np.float32(0), "name": "Smith, J"}, {"price": np.float32(-0.125), "name": None}])
@@ -133,7 +135,8 @@ def test_text_is_not_altered(write, caplog):
     assert [list(row.values()) for row in fl.CsvDataset(path)] == list(csv.reader(path.read_text().split()))[1:]
     with caplog.at_level(logging.WARNING):
         assert next(iter(fl.CsvDataset(write("a\n1\n2\n3\n4\nn/a\n")))) == {"a": "1"}
-    assert "'n/a'" in caplog.text
+        assert next(iter(fl.CsvDataset(write("a,b\n$1.50,2024-01-31\n($2),2024-02-01\n"))))["a"] == "$1.50"
+    assert [record.args[1] for record in caplog.records] == ["n/a", "$1.50"]
 
 
 @pytest.mark.parametrize("late", ["1.5", "007", "NA", "0x10", "9" * 5000])

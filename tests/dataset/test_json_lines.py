@@ -50,7 +50,7 @@ def test_a_bad_line_is_named_or_skipped(tmp_path, line, message):
         rows.extend(fl.JsonLinesDataset(path))
     assert rows == [{"n": 1}]
     skipping = fl.JsonLinesDataset(path, on_corrupt="skip", with_keys=True)
-    assert list(skipping) == [(f"{path}:1", {"n": 1}), (f"{path}:4", {"n": 2})]
+    assert list(skipping) == [(f"{path}:1", {"n": 1}), (f"{path}:3", {"n": 2})]
     fl.testing.assert_resumable(skipping)
 
 
@@ -59,3 +59,24 @@ def test_only_real_nesting_counts_as_depth(tmp_path):
     rows = [{"text": '\\"' + "[{" * 500, "wide": [[]] * 500}, deepest]
     (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert list(fl.JsonLinesDataset(tmp_path).cache().repeat(2)) == rows * 2
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n\r\n", "\r \r"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_index_gives_the_same_records_and_keys(tmp_path, end, encoding):
+    for name in "ab":
+        text = end + end.join(json.dumps({name: n}) for n in range(6))
+        (tmp_path / f"{name}.jsonl").write_bytes(text.encode(encoding))
+    streamed = list(fl.JsonLinesDataset(tmp_path / "*.jsonl", with_keys=True))
+    ds = fl.JsonLinesDataset(tmp_path / "*.jsonl", with_keys=True, index=True, index_dir=tmp_path / "indexes")
+    assert [ds[position] for position in range(len(ds))] == streamed
+    assert sorted(ds.shuffle(seed=0), key=lambda pair: pair[0]) == streamed
+    fl.testing.assert_resumable(ds.shuffle(seed=0))
+
+
+def test_bad_json_is_named_through_an_index(tmp_path):
+    (tmp_path / "data.jsonl").write_text('{"n": 1}\n\n{"n"\n')
+    ds = fl.JsonLinesDataset(tmp_path / "data.jsonl", index=True, index_dir=tmp_path / "indexes")
+    assert ds[0] == {"n": 1}
+    with pytest.raises(fl.DataLossError, match=r"data.jsonl, record 2: it is not JSON"):
+        ds[1]

@@ -28,7 +28,7 @@ def read(path, *arguments, place=None, **options):
     for block, place_after in record_format.read(
         str(path), place, lambda error: events.append(str(error).split(": ")[0])
     ):
-        events += [(row, place_after(number)) for number, row in enumerate(block.elements())]
+        events.extend((row, place_after(number)) for number, row in enumerate(block.elements()))
     return events
 
 
@@ -105,6 +105,12 @@ def test_a_number_does_not_depend_on_its_neighbours(cell, dtype, decimal, inferr
         block, problems = csv_columns.convert(csv_columns.text_column([cell, neighbour]), column, numerals, ())
         outcomes.append(problems.get(0) or block.elements()[0])
     fl.testing.assert_same(*outcomes)
+    if decimal == "." and not inferred:
+        for lines in f'"{cell}"', [f'"{cell}"'] * 40:
+            try:
+                fl.testing.assert_same(np.ravel(fl.decode_csv(lines, [column.dtype]))[0], outcomes[0])
+            except fl.InvalidArgumentError as error:
+                assert str(error).endswith(outcomes[0])
     if isinstance(outcomes[0], np.number):
         parse = float if "float" in dtype else int
         fl.testing.assert_same(outcomes[0], np.dtype(dtype).type(parse(cell.replace(",", "."))))
