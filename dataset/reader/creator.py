@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +11,13 @@ from feedline._archives import RecordIODataset
 from feedline._dataset import Dataset
 from feedline._file_datasets import TextLineDataset
 from feedline.formats.arguments import function
+from feedline.reader._cloud import cloud_reader
 from feedline.reader._conversion import Reader, reader_of
 from feedline.reader._decorators import with_buffer
+from feedline.reader._patterns import split_patterns
 from feedline.reader._unpickle import load_sample
 
-__all__ = ["np_array", "recordio", "text_file"]
+__all__ = ["cloud_reader", "np_array", "recordio", "text_file"]
 
 
 def np_array(x: Any) -> Reader[Any]:
@@ -40,15 +40,6 @@ def recordio(paths: Any, buf_size: int = 100, *, decode: Callable[[bytes], Any] 
 
     Records are unpickled, plain data and NumPy arrays only. `decode` takes another function, or `None` for the bytes.
     """
-    records = RecordIODataset(_patterns(paths))
+    records = RecordIODataset(split_patterns(paths))
     samples = records if decode is None else records.map(function("decode", decode))
     return reader_of(with_buffer(samples, "buf_size", buf_size))
-
-
-def _patterns(paths: Any) -> Any:
-    if isinstance(paths, list | tuple):
-        return [_patterns(path) for path in paths]
-    if not isinstance(paths, str) or os.path.exists(paths):
-        return paths
-    # A comma inside braces belongs to its pattern.
-    return [part for part in re.split(r",(?![^{}]*\})", paths) if part]

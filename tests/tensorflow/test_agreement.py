@@ -30,6 +30,7 @@ OURS = SimpleNamespace(
     data=fl,
     io=fl,
     D=fl.Dataset,
+    int64=I64,
     arange=np.arange,
     sum=np.sum,
     length=len,
@@ -43,6 +44,7 @@ THEIRS = SimpleNamespace(
     data=tf.data,
     io=tf.io,
     D=tf.data.Dataset,
+    int64=partial(tf.constant, dtype=tf.int64),
     arange=tf.range,
     sum=tf.reduce_sum,
     length=lambda x: tf.shape(x)[0],
@@ -86,6 +88,14 @@ def fixed_length(L, r):
     return L.decode_raw(ds).map(lambda x: L.sum(x))
 
 
+def csv(L, r):
+    columns = r.choice([[0, 2], [0, 3], [2, 3]])
+    source = getattr(L.data, "experimental", L.data).CsvDataset
+    defaults = [L.int64(r.randint(0, 9)), L.int64(1)]
+    rows = source(L.files("csv", r), defaults, header=True, select_cols=columns, na_value="NA")
+    return rows.map(lambda a, b: a + 2 * b)
+
+
 def generator(L, r):
     return L.D.from_generator(partial(range, r.randint(0, 20)), output_signature=L.spec((), I64))
 
@@ -100,6 +110,7 @@ SOURCES = {
     "from_generator": generator,
     "TFRecordDataset": tfrecords,
     "TextLineDataset": lines,
+    "CsvDataset": csv,
     "FixedLengthRecordDataset": fixed_length,
 }
 
@@ -228,6 +239,8 @@ def files(tmp_path_factory):
         values = range(10 * count, 12 * count)
         (folder / f"{count}.txt").write_bytes(b"\n".join(b"%d" % value * (value % 3) for value in values))
         (folder / f"{count}.bin").write_bytes(b"top" + bytes(values) + b".")
+        rows = [f'{value},"a,""b\n",{value % 3 or ""},{value % 4 or "NA"}\n' for value in values]
+        (folder / f"{count}.csv").write_text("".join(["w,x,y,z\n", *rows]))
         with fl.TFRecordWriter(folder / f"{count}.tfrecord") as writer:
             for value in values:
                 writer.write(fl.encode_example({"x": value}))
@@ -246,9 +259,6 @@ def assert_agree(ours, theirs, arrange=list):
     if allowed == {fl.UNKNOWN}:
         # We may know more, if it is true.
         allowed.add(len(elements))
-    if "unbatch" in repr(ours):
-        # tf.data has the size of the batches from static shapes, which we would have to read an element for.
-        allowed.add(fl.UNKNOWN)
     assert ours.cardinality() in allowed, ours
 
 
@@ -283,8 +293,6 @@ METHODS = [name for name in dir(tf.data.Dataset) if name[0] != "_" and callable(
 # tf.data's parameters that Feedline need not take.
 NOT_TAKEN = {
     "counter": {"dtype"},
-    "ignore_errors": {"log_warning"},
-    "map": {"synchronous", "use_unbounded_threadpool"},
     "ragged_batch": {"row_splits_dtype"},
     "sample_from_datasets": {"rerandomize_each_iteration"},
 }
