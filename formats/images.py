@@ -60,7 +60,7 @@ def decode_image(
     (224, 224, 1)
     """
     request = _check_request(channels, crop, size, max_pixels)
-    data = _check_data(data)
+    data = data if type(data) is bytes else _as_bytes(data)
     signature = _SIGNATURES.match(data)
     if not signature:
         found = f"starts with {data[:12]!r}" if data else "is empty"
@@ -172,19 +172,20 @@ def _check_request(channels: Any, crop: Any, size: Any, max_pixels: Any) -> _Req
     if channels is not None and (channels := integer("channels", channels, 0)) > 4:
         raise InvalidArgumentError(f"channels must be 1, 2, 3, 4 or None, not {channels}")
     if size is not None:
-        size = _integers("size", (size, size) if isinstance(size, int | np.integer) else size, "height, width")
+        size = _integers("size", (size, size) if isinstance(size, (int, np.integer)) else size, "height, width")
         if min(size) < 1:
             raise InvalidArgumentError(f"size must be at least 1 pixel each way, not {size}")
     return _Request(channels or None, crop, size, integer("max_pixels", max_pixels, 1))
 
 
 def _integers(name: str, value: Any, meaning: str) -> tuple[int, ...]:
-    if not isinstance(value, tuple | list | np.ndarray) or len(value) != meaning.count(",") + 1:
+    numbers = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(numbers, (tuple, list)) or len(numbers) != meaning.count(",") + 1:
         raise InvalidArgumentError(f"{name} must be ({meaning}), not {value!r}")
-    return tuple([integer(f"each number in {name}", number) for number in value])
+    return tuple([number if type(number) is int else integer(f"each number in {name}", number) for number in numbers])
 
 
-def _check_data(data: Any) -> bytes:
+def _as_bytes(data: Any) -> bytes:
     if isinstance(data, np.ndarray) and data.dtype == np.uint8 and data.ndim == 1:
         return data.tobytes()
     if isinstance(data, bytes | bytearray | memoryview):

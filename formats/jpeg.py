@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import re
+import struct
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,13 @@ Pixels = NDArray[np.uint8]
 
 _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
+_SEGMENT = struct.Struct(">BBHB")
 _SEQUENTIAL_FRAMES, _START_OF_SCAN, _RESTART_INTERVAL = (0xC0, 0xC1), 0xDA, 0xDD
-# Colour is interpolated from the next block of rows, so one more is decoded than is needed.
-_BLOCK_ROWS = 16
+# Colour is interpolated from the rows below, so a few more are decoded than are needed.
+_SPARE_ROWS = 2
 # The binding picks a scale from the size that is asked for, which in a smaller image may fit several.
 _SMALLEST_SCALED_SIDE = 64
-_LOST_PIXELS = ("remature end", "bad Huffman code", "bad arithmetic code", "instead of RST")
+_LOST_PIXELS = re.compile("[Pp]remature end|bad (Huffman|arithmetic) code|instead of RST")
 
 
 @functools.cache
@@ -45,8 +48,8 @@ def decode_jpeg(data: bytes, shape: tuple[int, int, int], rows: int, shrink: int
     height, width, channels = shape
     if channels not in _COLOURSPACES:
         return None
-    factor = 1 if min(height, width) < _SMALLEST_SCALED_SIDE else next(k for k in (8, 4, 2, 1) if k <= shrink)
-    rows += _BLOCK_ROWS
+    factor = 1 if min(height, width) < _SMALLEST_SCALED_SIDE else min(1 << shrink.bit_length() - 1, 8)
+    rows += _SPARE_ROWS * factor
     shortened = _shortened(data, rows) if rows < height else None
     if shortened:
         data, height = shortened, rows
@@ -55,31 +58,31 @@ def decode_jpeg(data: bytes, shape: tuple[int, int, int], rows: int, shrink: int
     try:
         _binding().decode_jpeg(data, _COLOURSPACES[channels], buffer=pixels, strict=True, **least)
     except ValueError as error:
-        _refuse_if_pixels_are_lost(error)
+        problem = str(error)
         # This comes after the last row is out. The bytes are those of the rows that were left out.
-        if not (shortened and str(error).endswith("extraneous bytes before marker 0xd9")):
-            return None
+        if shortened and problem.endswith("extraneous bytes before marker 0xd9"):
+            return pixels, factor
+        # libjpeg only warns of these, so another decoder would go on and fill the rest of the image with grey.
+        if _LOST_PIXELS.search(problem):
+            raise DataLossError(
+                f"the JPEG image is cut short or damaged ({problem}); replace it, or use ignore_errors"
+            ) from None
+        return None
     return pixels, factor
-
-
-def _refuse_if_pixels_are_lost(error: ValueError) -> None:
-    """libjpeg only warns of these, and other decoders go on to fill the rest of the image with grey."""
-    if any(sign in str(error) for sign in _LOST_PIXELS):
-        raise DataLossError(f"the JPEG image is cut short or damaged ({error}); replace it, or use ignore_errors")
 
 
 def _shortened(data: bytes, height: int) -> bytes | None:
     """`data` with a header that claims only `height` rows. None unless it has one plain scan, from top to bottom."""
     position, frame = 2, None
-    while len(segment := data[position : position + 5]) == 5 and segment[0] == 0xFF:
-        marker = segment[1]
-        if marker == _RESTART_INTERVAL:
+    while position + 5 <= len(data):
+        prefix, marker, length, components = _SEGMENT.unpack_from(data, position)
+        if prefix != 0xFF or marker == _RESTART_INTERVAL:
             return None
         if marker in _SEQUENTIAL_FRAMES:
             frame = position
         elif marker == _START_OF_SCAN:
-            if frame is None or segment[4:] != data[frame + 9 : frame + 10]:
+            if frame is None or components != data[frame + 9]:
                 return None
-            return data[: frame + 5] + height.to_bytes(2, "big") + data[frame + 7 :]
-        position += 2 + int.from_bytes(segment[2:4], "big")
+            return b"".join((data[: frame + 5], height.to_bytes(2, "big"), memoryview(data)[frame + 7 :]))
+        position += 2 + length
     return None

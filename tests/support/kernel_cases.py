@@ -151,7 +151,7 @@ def _resize_image(rng: Random):
     box = [top, left, rng.randint(1, shape[0] * unit - top), rng.randint(1, shape[1] * unit - left)]
     if rng.random() < 0.1:
         box[rng.randrange(4)] = rng.choice([0, *EXTREMES])
-    out = np.zeros((rng.randrange(20), rng.randrange(20), shape[2] if rng.random() < 0.95 else 1), np.uint8)
+    out = np.zeros((rng.randrange(12), rng.randrange(40), shape[2] if rng.random() < 0.95 else 1), np.uint8)
     return image, tuple(box), unit, out
 
 
