@@ -9,10 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from feedline._operators.concatenate import shared_spec
-from feedline.formats.blocks import Block, Rows
+from feedline.formats.blocks import Block, Rows, in_turns
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.context import Context
-from feedline.iterators.indexed import in_turns
 from feedline.iterators.keys import Seed, Unseeded, seed_argument
 from feedline.iterators.pacing import Pacer
 from feedline.iterators.permutation import uniforms
