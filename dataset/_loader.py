@@ -188,6 +188,7 @@ class DataLoader(Generic[T_co]):
     def _open(self, epoch: int, order_seed: int, worker_seed: int | None, crew: Crew | None = None) -> _Epoch:
         """Starts nothing yet."""
         order = self._order
+        arguments: dict[str, Any] = {}
         if order.streamed:
             requests, functions = without_last_maps(order.dataset._plan)
             if self.num_workers and not functions:
@@ -197,7 +198,7 @@ class DataLoader(Generic[T_co]):
                 return _Epoch(SeededIterator(direct, epoch, order_seed), None)
             shards = tuple(shard for stage in walk(requests) if (shard := stage.deals_out()))
             fetch: Fetch = FetchMapped(functions, self._collation(), order.batched, self.seed, shards)
-            requests, arguments = order.grouped(requests), {}
+            requests = order.grouped(requests)
         else:
             requests, fetch, arguments = self._requests(epoch, order_seed)
         if crew is None and self.num_workers and (not order.streamed or fetch.dataset or self._has_work_for_workers()):
@@ -215,6 +216,7 @@ class DataLoader(Generic[T_co]):
             in_turn = FetchInTurn(order.dataset, collate, self.seed, order.batch_size, order.drop_last, copies)
             return Range(0, None, 1), in_turn, batching | {"copies_of_the_iterable": copies}
         fetch = FetchByIndex(order.dataset, collate, order.batched, self.seed)
+        fetch.shortcut = self._shortcut()
         if not order.sampled:
             return order.indices(order_seed), fetch, {}
         key = None if self.seed is None else derive_key(self.seed, "sampler", epoch)
@@ -235,6 +237,9 @@ class DataLoader(Generic[T_co]):
 
     def _collation(self) -> Callable[[Any], Any]:
         return self.collate_fn
+
+    def _shortcut(self) -> Callable[[Any, Any], Any] | None:
+        return None
 
     def _draw_order_seed(self) -> int:
         return draw_entropy()

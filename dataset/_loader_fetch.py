@@ -74,6 +74,9 @@ class Fetch:
 class FetchByIndex(Fetch):
     """For a map-style dataset."""
 
+    # Given the dataset and the indices, makes the same batch without making the samples.
+    shortcut: Callable[[Any, Any], Any] | None = None
+
     def _batch(self, epoch: int, number: int, indices: Any) -> Any:
         dataset = self.dataset
         if self.seed is not None:
@@ -81,6 +84,8 @@ class FetchByIndex(Fetch):
             seed_globals(derive_key(self.seed, epoch, number, checksum_of(indices)))
         if not self.batched:
             return self.collate(dataset[indices])
+        if self.shortcut is not None:
+            return self.shortcut(dataset, indices)
         if get_many := getattr(dataset, "__getitems__", None):
             return self.collate(get_many(indices))
         return self.collate([dataset[index] for index in indices])

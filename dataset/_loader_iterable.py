@@ -36,13 +36,16 @@ class TorchIterable(IterableDataset[Any]):
         self._seed = draw_entropy()
         self._epochs = _EpochLog(dataset._epoch or 0)
         self._passes = 0
+        # For our own loader, which runs `dataset` itself.
+        self.chosen_epoch: int | None = None
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass epoch `epoch`."""
-        self._epochs.restart(integer("epoch", epoch, 0))
+        self.chosen_epoch = integer("epoch", epoch, 0)
+        self._epochs.restart(self.chosen_epoch)
 
     def __iter__(self) -> Iterator[Any]:
         worker, plan = get_worker_info(), self.dataset._plan

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-from torch.utils.data._utils.pin_memory import pin_memory as pinned
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from feedline.formats.blocks import Block, ListBlock
 from feedline.iterators.calls import Calls
@@ -47,10 +47,10 @@ class Pinning(Elementwise):
 class _PinningHere(Relay):
     def _produce(self, limit: int) -> Output | None:
         chunk = self._upstream.read(1)
-        return chunk and (ListBlock([pinned(batch) for batch in chunk.block.elements()]), chunk.mark)
+        return chunk and (ListBlock(list(map(pin_memory, chunk.block.elements()))), chunk.mark)
 
 
 def _pin_block(device: int | None, block: Block, labels: Sequence[int]) -> Outcome:
     if device is not None:
         torch.cuda.set_device(device)
-    return ListBlock([pinned(batch) for batch in block.elements()]), None
+    return ListBlock(list(map(pin_memory, block.elements()))), None

@@ -24,7 +24,13 @@ from torch.utils.data._utils import worker as torch_worker
 
 from feedline import _loader
 from feedline._dataset import Dataset
-from feedline._loader_collate import collate_tensors, has_custom_rules, stack_in_private_memory
+from feedline._loader_collate import (
+    collate_tensors,
+    gather_rows,
+    has_custom_rules,
+    holds_only_tensors,
+    stack_in_private_memory,
+)
 from feedline._loader_fetch import Fetch
 from feedline._loader_iterable import TorchIterable
 from feedline._loader_order import checked_order
@@ -133,6 +139,10 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
     def __iter__(self) -> _loader.LoaderIterator:  # type: ignore[override]
         if self.pin_memory and not can_pin():
             warnings.warn("pin_memory=True has no effect, because no accelerator that uses it was found", stacklevel=2)
+        restored = self._current is not None and not self._current.claimed
+        if isinstance(self.dataset, TorchIterable) and self.dataset.chosen_epoch is not None:
+            self._next_epoch = self._next_epoch if restored else self.dataset.chosen_epoch
+            self.dataset.chosen_epoch = None
         return super().__iter__()
 
     def check_worker_number_rationality(self) -> None:
@@ -142,6 +152,9 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
         if self.collate_fn is data.default_collate and not has_custom_rules():
             return collate_tensors
         return self.collate_fn
+
+    def _shortcut(self) -> Callable[[Any, Any], Any] | None:
+        return gather_rows if self._collation() is collate_tensors and holds_only_tensors(self.dataset) else None
 
     def _draw_order_seed(self) -> int:
         # A look at the next draw, so that `torch.manual_seed` decides the order and `state_dict` disturbs nothing.

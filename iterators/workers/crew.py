@@ -29,6 +29,8 @@ _TASK_SECONDS = 0.025
 _ROUNDS_AHEAD = 3
 # A busy worker gets this long to finish when its crew stops. It is then kept warm, and otherwise killed.
 _GRACE_SECONDS = 0.2
+# One that is still importing gets longer if another is up, since the next epoch would have to wait for it anyway.
+_STRAGGLER_SECONDS = 2.0
 
 
 class WorkerTimeout(WorkerError, RuntimeError):
@@ -70,10 +72,10 @@ class Crew:
     def stop(self) -> None:
         scope, members, self._scope, self._members = self._scope, self._members, None, []
         if scope is not None:
-            deadline = time.monotonic() + _GRACE_SECONDS
             try:
-                for member in members:
-                    member.latest.finished.wait(0 if scope.cancelled else max(0.0, deadline - time.monotonic()))
+                if not scope.cancelled and any(member.started.finished.is_set() for member in members):
+                    _wait_for([member.started for member in members], _STRAGGLER_SECONDS)
+                    _wait_for([member.latest for member in members], _GRACE_SECONDS)
             finally:
                 scope.cancel()
             for member in members:
@@ -115,7 +117,8 @@ class Dealer:
             return None
         (block, start, stop, mark), tasks = self._rounds[0]
         first = row = self._delivered
-        items, failures = [], []
+        items: list[object] = []
+        failures: list[tuple[int, Exception]] = []
         try:
             self._wait(self._members[(start + row) % self._crew.size], tasks[row % len(tasks)])
         except WorkerTimeout as error:
@@ -200,6 +203,12 @@ class Dealer:
     def _wake(self) -> None:
         if (task := self._awaited) is not None:
             task.finished.set()
+
+
+def _wait_for(tasks: list[Task[Result | None]], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for task in tasks:
+        task.finished.wait(max(0.0, deadline - time.monotonic()))
 
 
 def _run(scope: Scope, backend: ProcessBackend, share: Block, positions: range) -> Result | None:

@@ -42,7 +42,10 @@ class _Died(Exception):
 
 def _surroundings() -> Any:
     """What a new process would inherit now. A warm one serves only if it started with the same."""
-    return (os.getcwd(), list(map(str, sys.path)), _ONE_THREAD | dict(os.environ) | {"FEEDLINE_WORKER": "1"})
+    environment = _ONE_THREAD | dict(os.environ) | {"FEEDLINE_WORKER": "1"}
+    # pytest rewrites this for every test, which would make each test of a user's suite start its own workers.
+    environment.pop("PYTEST_CURRENT_TEST", None)
+    return (os.getcwd(), list(map(str, sys.path)), environment)
 
 
 class _Worker:
