@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import os
 from collections.abc import Callable, Generator, Mapping
@@ -23,7 +22,7 @@ from feedline.iterators.iterator import Iterator
 from feedline.iterators.one_shot import OneShotIterator
 from feedline.iterators.run import Run
 from feedline.reader._cloud_files import SharedFiles, digest
-from feedline.reader._cloud_pass import Decorator, Farewell, SharedPass
+from feedline.reader._cloud_pass import Decorator, DirectPass, Progress, SharedPass
 from feedline.reader._cloud_queue import Job, TaskQueue
 from feedline.reader._conversion import Reader, _Count
 from feedline.reader._etcd import Cluster, parse_endpoints
@@ -54,31 +53,37 @@ class CloudReader(Reader[Any]):
 
 
 class _Trainer(OneShotIterator[Any]):
+    """Lets its source see how much has been delivered."""
+
     def __init__(self, plan: SharedPass) -> None:
-        self._farewell = Farewell()
-        super().__init__(dataclasses.replace(plan, held_later=0, farewell=self._farewell), plan.job.next_pass)
+        self._progress = Progress()
+        super().__init__(DirectPass(plan.job, plan.decode, plan.per_task, 0, self._progress), plan.job.next_pass)
+        self._progress.lock = self._lock
 
     def close(self) -> None:
-        with self._orderly():
+        with self._leaving(used_last=True):
             super().close()
 
     def __exit__(self, *exception: object) -> None:
-        if exception[0] is None:
-            self.close()
-        else:
+        with self._leaving(used_last=exception[0] is None):
             super().close()
 
+    def _refill(self) -> list[Any]:
+        ready = self._progress.undelivered = super()._refill()
+        return ready
+
     def _adopt(self, run: Run | None) -> None:
-        with self._orderly():
+        with self._leaving(used_last=True):
             super()._adopt(run)
 
     @contextmanager
-    def _orderly(self) -> Generator[None, None, None]:
-        self._farewell.is_orderly = True
+    def _leaving(self, *, used_last: bool) -> Generator[None, None, None]:
+        # Closing empties the list, and delivers none of it.
+        self._progress.undelivered, self._progress.used_last = self._progress.undelivered.copy(), used_last
         try:
             yield
         finally:
-            self._farewell.is_orderly = False
+            self._progress.used_last = False
 
 
 def cloud_reader(

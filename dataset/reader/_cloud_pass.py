@@ -8,8 +8,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 from weakref import WeakSet
@@ -38,10 +38,15 @@ _LONGEST_POLL_SECONDS = 0.5
 
 
 @dataclass
-class Farewell:
-    """An iterator that is merely dropped cannot tell `break` from an exception in the middle of its last sample."""
+class Progress:
+    """How far a trainer that reads with no stage in between has come."""
 
-    is_orderly: bool = False
+    # The end of the latest block, which the trainer's iterator empties as it delivers.
+    undelivered: list[Any] = field(default_factory=list)
+    # An iterator that is merely dropped cannot tell `break` from an exception in the middle of its last sample.
+    used_last: bool = False
+    # The iterator's own lock.
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 @node
@@ -50,9 +55,7 @@ class SharedPass(Node):
     decode: Callable[[Any], Any] | None
     per_task: Decorator | None
     # How many samples later stages may hold, which the trainer has not seen yet.
-    held_later: int = 0
-    # Only where the trainer reads this node directly.
-    farewell: Farewell | None = None
+    held_later: int
 
     on_demand = True
 
@@ -69,12 +72,12 @@ class SharedPass(Node):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if context.shared.serial:
             return _Peeking(context, self)
-        if cursor is not None and self.farewell is None:
+        if cursor is not None:
             raise CheckpointError(
                 "A pipeline on cloud_reader cannot be restored: it would discard records that nobody has seen. Its "
                 "place is kept in etcd, so call the reader again."
             )
-        return _Sharing(context, self, cursor)
+        return _Sharing(context, self, None, None)
 
     def samples(self, task: Task, on_block: Callable[[int, Callable[[int], Place]], None]) -> Samples:
         if self.per_task is None:
@@ -97,6 +100,18 @@ class SharedPass(Node):
                         error.add_note(f"while decoding {block.origin(row)}")
                         raise
                     yield sample
+
+
+@node
+class DirectPass(SharedPass):
+    """The whole plan of a trainer's iterator, which asks for a block only when it has delivered the one before."""
+
+    progress: Progress
+
+    on_demand = False
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _Peeking(context, self) if context.shared.serial else _Sharing(context, self, cursor, self.progress)
 
 
 def _generated(reader: Callable[[], Iterable[Any]]) -> Samples:
@@ -145,9 +160,9 @@ class _Held:
 class _Sharing(Stream):
     """The cursor is (position, pass). The rest of the place is in etcd."""
 
-    def __init__(self, context: Context, plan: SharedPass, cursor: Cursor) -> None:
+    def __init__(self, context: Context, plan: SharedPass, cursor: Cursor, progress: Progress | None) -> None:
         super().__init__(context.scope, 0 if cursor is None else cursor[0])
-        self._plan, self._job = plan, plan.job
+        self._plan, self._job, self._progress = plan, plan.job, progress
         self._queue = TaskQueue(plan.job, plan.job.outage)
         self._number: int = plan.job.next_pass if cursor is None else cursor[1]
         self._joined, self._is_restored = False, cursor is not None
@@ -155,6 +170,8 @@ class _Sharing(Stream):
         self._came_back = cursor is None and plan.job.left_early
         self._held: deque[_Held] = deque()
         self._consumed = 0
+        # Raised by the next request, which is also what shows that the samples before it were used.
+        self._error: Exception | None = None
         self._lock, self._thread = threading.RLock(), threading.current_thread()
         self._process, self._cancelled = os.getpid(), threading.Event()
         context.scope.listen(self._cancelled.set)
@@ -166,14 +183,13 @@ class _Sharing(Stream):
         if sys.is_finalizing():
             return
         with self._lock:
-            farewell = self._plan.farewell
             if self._joined and self._number == self._job.next_pass:
                 self._job.left_early = True
             self._joined = False
             try:
                 # If that fails, the lease lapses and the tasks are read again.
                 with suppress(EtcdError):
-                    self._leave(self.position if farewell and farewell.is_orderly else self._consumed)
+                    self._leave(used_last=self._progress is not None and self._progress.used_last)
             finally:
                 self._drop_tasks()
                 self._queue.close()
@@ -191,11 +207,15 @@ class _Sharing(Stream):
                 # So that closing does not wait for etcd a second time.
                 self._drop_tasks()
                 raise
+            if self._progress is not None:
+                self._progress.undelivered = samples
             number = self._number
             return ListBlock(samples), lambda position: (position, number)
 
     def _take(self, limit: int) -> list[Any]:
         self._finish(self._consumed)
+        if self._error is not None:
+            raise self._error
         samples: list[Any] = []
         if self._held and (current := self._held[-1]).stop is None:
             try:
@@ -203,7 +223,7 @@ class _Sharing(Stream):
             except Exception as error:
                 if not samples:
                     raise
-                self._fail_next(error)
+                self._error = error
             if not samples:
                 current.samples.close()
                 current.stop = self.position
@@ -261,14 +281,16 @@ class _Sharing(Stream):
         with _open_lock:
             others = [other for other in _open_passes if other is not self and other._job.root == self._job.root]
         for other in others:
-            if other._process == self._process and other._lock.acquire(blocking=False):
-                try:
-                    if other._thread is self._thread:
-                        other._leave(other.position if other._plan.farewell else other._consumed)
-                finally:
-                    other._lock.release()
+            progress = other._progress or Progress()
+            with _if_free(progress.lock) as is_idle, _if_free(other._lock) as is_paused:
+                if is_idle and is_paused and (other._process, other._thread) == (self._process, self._thread):
+                    other._leave(used_last=True)
+                    progress.undelivered.clear()
 
-    def _leave(self, consumed: int) -> None:
+    def _leave(self, *, used_last: bool) -> None:
+        consumed = self._consumed
+        if self._progress is not None:
+            consumed = max(consumed, self.position - len(self._progress.undelivered) - (not used_last))
         self._finish(consumed)
         while self._held:
             held = self._held.popleft()
@@ -278,6 +300,16 @@ class _Sharing(Stream):
     def _drop_tasks(self) -> None:
         while self._held:
             self._held.pop().samples.close()
+
+
+@contextmanager
+def _if_free(lock: threading.RLock) -> Generator[bool, None, None]:
+    acquired = lock.acquire(blocking=False)
+    try:
+        yield acquired
+    finally:
+        if acquired:
+            lock.release()
 
 
 _open_passes: WeakSet[_Sharing] = WeakSet()

@@ -187,6 +187,18 @@ def test_a_file_that_cannot_be_read_stops_every_trainer_until_it_is_mended(etcd,
     assert seen + list(readers[0]()) == ALL
 
 
+@pytest.mark.parametrize("bad", [0, 37, 119])
+def test_a_record_that_fails_to_decode_is_the_first_that_the_next_trainer_gets(etcd, paths, bad):
+    def decode(record):
+        return next(number for number in [pickle.loads(record)] if number != bad)
+
+    iterator = cloud_reader(paths, etcd, decode=decode, task_bytes=10_000)()
+    assert take(iterator, bad) == ALL[:bad]
+    with pytest.raises(RuntimeError):
+        next(iterator)
+    assert list(cloud_reader(paths, etcd)()) == ALL[bad:]
+
+
 def test_damage_comes_after_the_good_records_or_is_skipped(etcd, paths, caplog):
     Path(paths[0]).write_bytes(Path(paths[0]).read_bytes()[:-5])
     iterator = cloud_reader(paths, etcd)()

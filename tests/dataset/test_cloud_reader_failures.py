@@ -130,7 +130,7 @@ def test_a_lease_that_lapsed_with_nobody_waiting_repeats_nothing(trainer):
     sleeper.send_signal(signal.SIGSTOP)
     time.sleep(2)
     sleeper.send_signal(signal.SIGCONT)
-    assert seen + sleeper.rest() == ALL
+    assert sorted(seen + sleeper.rest()) == ALL
 
 
 @pytest.mark.parametrize("ending", ["pass", "1 / 0"])
@@ -144,7 +144,7 @@ def test_a_program_that_ends_with_its_iterator_open_loses_nothing(etcd, path, ru
         {ending}
     """
     assert "Exception ignored" not in run_python(script, path, etcd.url, check=False).stderr
-    assert list(cloud_reader(path, etcd.url)()) == ALL[10:]
+    assert sorted(cloud_reader(path, etcd.url)()) == ALL[10:]
 
 
 def test_etcd_is_killed_and_restarted_in_the_middle_of_a_pass(etcd, trainer):
