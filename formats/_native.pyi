@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.formats.kernel_codes import Buffer, ColumnSpec, Matrix, RawColumn
+from feedline.formats.kernel_codes import Buffer, Bytes, ColumnSpec, Int64s, Matrix, RawColumn
 
 def crc32c(data: Buffer, /) -> int:
     """The Castagnoli CRC, unmasked."""
@@ -13,8 +13,8 @@ def crc32c(data: Buffer, /) -> int:
 def crc32c_portable(data: Buffer, /) -> int:
     """`crc32c` as a processor without the instruction computes it, so that tests reach that code everywhere."""
 
-def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], bytearray, int]:
-    """The good records at the front of `data`, the int64 offset where each one's frame ends, and a `Stop`."""
+def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[bytearray, int]:
+    """The int64 offset where the frame of each good record at the front of `data` ends, and a `Stop`."""
 
 def frame_tfrecord(payload: Buffer, /) -> bytes:
     """`payload` with its length and both checksums."""
@@ -40,6 +40,20 @@ def parse_examples(
     Features of one number go to the rows of `ints` (int64) and `floats` (float32), in the order of `specs`; both have
     a column for each record, and at least one. The other features are returned, in the order of `specs`.
     """
+
+def parse_example_spans(
+    data: Bytes, starts: Int64s, sizes: Int64s, specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
+) -> tuple[int, list[RawColumn]]:
+    """`parse_examples` of the records that `cut_spans` would give."""
+
+def cut_spans(data: Bytes, starts: Int64s, sizes: Int64s, /) -> list[bytes]:
+    """Each `data[starts[i] : starts[i] + sizes[i]]`."""
+
+def copy_spans(data: Bytes, starts: Int64s, sizes: Int64s, out: NDArray[np.uint8], places: Int64s, /) -> None:
+    """Copies span i of `data` to `out[places[i]:]`."""
+
+def read_spans(descriptor: int, offsets: Int64s, sizes: Int64s, out: NDArray[np.uint8], /) -> int:
+    """Reads spans of a file end to end into `out`, until the file ends. Returns the bytes read."""
 
 def encode_varints(values: NDArray[np.int64], /) -> bytes:
     """`values` as a packed protobuf run."""

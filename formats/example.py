@@ -16,6 +16,7 @@ from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
 from feedline.formats.example_reading import MismatchError, column_values, read_example
 from feedline.formats.features import KINDS, FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
 from feedline.formats.kernel_codes import ANY_COUNT, ColumnSpec, Kind, RawColumn
+from feedline.formats.packed import PackedBlock
 from feedline.formats.protobuf import MalformedError, delimited
 from feedline.formats.ragged import Ragged
 from feedline.formats.structure import Branch
@@ -85,10 +86,11 @@ class ExampleParser:
     def decode(self, block: Block) -> tuple[Block, Exception | None]:
         """The rows that parsed before the first bad one, and that row's error."""
         block = block.resolve()
-        records = block.elements()
-        rows, columns = self._columns(records)
+        rows, columns = self._columns(block if isinstance(block, PackedBlock) else block.elements())
         parsed = StructBlock(self._branch, [_block_of(column) for column in columns])
-        return parsed, (self._explain(records[rows], block.origin(rows)) if rows < len(records) else None)
+        if rows == len(block):
+            return parsed, None
+        return parsed, self._explain(block.slice(rows, rows + 1).elements()[0], block.origin(rows))
 
     def decode_batch(self, records: Any) -> dict[str, Any]:
         return self.parse_many(_record_list(records), "records[{}]")
@@ -110,20 +112,26 @@ class ExampleParser:
         values += map(_single_value, self._others, others)
         return dict(zip(self.features, map(values.__getitem__, self._order), strict=True))
 
-    def _run(self, records: list[Any]) -> tuple[int, Array, Array, list[RawColumn]]:
+    def _run(self, records: list[Any] | PackedBlock) -> tuple[int, Array, Array, list[RawColumn]]:
         # Rows a power of two apart would compete for the same lines of the processor's cache.
         width = len(records) + 16 if len(records) % 64 == 0 else len(records)
         ints = np.empty((self._scalar_counts[0], width), np.int64)
         floats = np.empty((self._scalar_counts[1], width), np.float32)
-        rows, others = kernels.parse_examples(records, self._specs, ints, floats)
-        if rows < len(records) and isinstance(records[rows], bytearray | memoryview):
-            return self._run([bytes(item) if isinstance(item, bytearray | memoryview) else item for item in records])
+        if isinstance(records, PackedBlock):
+            spans = (records.data, records.starts, records.sizes)
+            rows, others = kernels.parse_example_spans(*spans, self._specs, ints, floats)
+        else:
+            rows, others = kernels.parse_examples(records, self._specs, ints, floats)
+            if rows < len(records) and isinstance(records[rows], bytearray | memoryview):
+                return self._run(
+                    [bytes(item) if isinstance(item, bytearray | memoryview) else item for item in records]
+                )
         for index, step_size in self._step_sizes:
             if len(uneven := np.flatnonzero(_offsets(others[index]) % step_size)):
-                return self._run(records[: uneven[0] - 1])
+                return self._run((records.elements() if isinstance(records, PackedBlock) else records)[: uneven[0] - 1])
         return rows, ints, floats, others
 
-    def _columns(self, records: list[Any]) -> tuple[int, list[Any]]:
+    def _columns(self, records: list[Any] | PackedBlock) -> tuple[int, list[Any]]:
         rows, ints, floats, others = self._run(records)
         columns: list[Any] = [*ints[:, :rows], *floats[:, :rows]]
         for index, shape in self._shaped_scalars:

@@ -44,7 +44,7 @@ def encode_feature(value: Any) -> bytes:
         return _packed(Kind.INT64, varint(value))
     if isinstance(value, bytes | str | bytearray | memoryview):
         return _strings([value])
-    if value is None or (isinstance(value, list | tuple) and not value):
+    if value is None or (isinstance(value, list | tuple | range) and not value):
         return b""
     # NumPy would drop trailing zeros from strings, and turn numbers that are mixed with them into text.
     if isinstance(value, list | tuple) and all(isinstance(item, bytes | str | bytearray) for item in value):

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.formats.blocks import Array, object_array
 from feedline.formats.compression import detect_compression, suffix_compression
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
-from feedline.formats.stream_format import Run, Scan, StreamFormat, resume_at
+from feedline.formats.stream_format import Run, Scan, Spans, StreamFormat, resume_at
 from feedline.formats.streams import StreamDamage, Window
 
 
@@ -57,8 +56,8 @@ class FixedLengthFormat(StreamFormat):
             # The last bytes seen are held back, since they may turn out to be the footer.
             count = (len(window.data) - self.footer_bytes) // size
             if count > 0:
-                ends = window.offset + size * np.arange(1, count + 1, dtype=np.int64)
-                yield Run(_cut(window.data, size, count), ends)
+                starts = size * np.arange(count)
+                yield Run(Spans(window.data, starts, np.full(count, size)), starts + (window.offset + size))
                 window.advance(count * size)
         spare = len(window.data) - self.footer_bytes
         if spare < 0:
@@ -68,10 +67,3 @@ class FixedLengthFormat(StreamFormat):
                 f"only {spare:,} of its {size:,} bytes are there; the file is cut short, or record_bytes, "
                 "header_bytes, footer_bytes or compression_type is wrong"
             )
-
-
-def _cut(data: memoryview, size: int, count: int) -> Array:
-    if size < 1 << 16:
-        # Void items become bytes with no loop in Python, and keep their trailing zeros.
-        return np.frombuffer(data, f"V{size}", count).astype(object)
-    return object_array([bytes(data[start : start + size]) for start in range(0, count * size, size)])

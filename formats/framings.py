@@ -18,10 +18,11 @@ from feedline.formats.files import add_suffix, file_size, file_version, is_remot
 from feedline.formats.fixed_length import FixedLengthFormat
 from feedline.formats.index_files import IndexFile
 from feedline.formats.lines import TextLayout
+from feedline.formats.packed import record_block
 from feedline.formats.stream_format import Run, StreamFormat
 from feedline.formats.streams import FileStream, Window
 from feedline.formats.text import TextFormat
-from feedline.formats.tfrecord import TFRecordFormat
+from feedline.formats.tfrecord import TFRecordFormat, payload_spans
 
 _SNIFFED_BYTES = 4096
 _SPOT_CHECKS = 16
@@ -87,8 +88,9 @@ class TFRecordFraming:
         return np.concatenate([[0], *_record_ends(self.format, path)])
 
     def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
-        records, found_ends, _ = kernels.split_tfrecords(data.data, self.format.max_record_bytes)
-        return StringBlock(object_array(records), origins) if found_ends == ends.tobytes() else None
+        if kernels.split_tfrecords(data.data, self.format.max_record_bytes)[0] != ends.tobytes():
+            return None
+        return record_block(data.data, *payload_spans(ends), origins, borrowed=False)
 
 
 def _dali_offsets(path: str, index_path: str) -> Rows | None:
@@ -165,7 +167,7 @@ class FixedFraming:
         size = self.format.record_bytes
         if len(data) != size * len(ends):
             return None
-        return StringBlock(object_array([row.tobytes() for row in data.reshape(-1, size)]), origins)
+        return record_block(data.data, ends - size, np.full(len(ends), size), origins, borrowed=False)
 
 
 class _FixedTable:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Buffer: TypeAlias = "bytes | bytearray | memoryview"
 
 # A feature's values end to end (numbers as their bytes), and int64 offsets if its rows vary in length.
 RawColumn: TypeAlias = "tuple[Any, bytearray | None]"
+Bytes: TypeAlias = "Buffer | NDArray[np.uint8]"
+Int64s: TypeAlias = NDArray[np.int64]
 Matrix: TypeAlias = NDArray[Any]
 
 ANY_COUNT = -1

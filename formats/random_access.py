@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import os
+import io
 import random
 from collections.abc import Sequence
-from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from feedline.formats.blocks import Array, Block, Rows, in_turns
+from feedline.formats import kernels
+from feedline.formats.background import map_in_parallel
+from feedline.formats.blocks import Array, Block, Rows, in_turns, object_array
 from feedline.formats.errors import DataLossError
 from feedline.formats.files import file_versions, is_remote, open_file
 from feedline.formats.framings import Framing, Table
@@ -20,7 +22,6 @@ from feedline.formats.origins import origin_text, pack_origins
 _FILES_KEPT_OPEN = 24
 # 256 MB of offsets. Beyond that they are looked up in the index files.
 _OFFSETS_HELD = 1 << 25
-_REMOTE_READS_AT_ONCE = 16
 
 
 class Catalog:
@@ -54,6 +55,7 @@ class RecordFetcher:
         self._hold = (np.cumsum([table.count for table in self.tables]) <= _OFFSETS_HELD).tolist()
         first = np.array(self._framing.records_before + 1)
         self._first_origins = np.array([pack_origins(path, self._framing.format.unit, first) for path in paths])
+        self._path_array, self._remote = object_array(paths), any(map(is_remote, paths))
         self._open: dict[int, Any] = {}
 
     def fetch(self, files: Rows, rows: Rows) -> Block:
@@ -61,13 +63,14 @@ class RecordFetcher:
         order = np.lexsort((rows, files))
         files, rows = files[order], rows[order]
         firsts = np.flatnonzero(np.diff(files, prepend=-1)).tolist()
-        requests = [
-            (number, *self.tables[number].spans(rows[first:last], self._hold[number]))
-            for number, first, last in zip(files[firsts].tolist(), firsts, [*firsts[1:], len(rows)], strict=True)
+        numbers, bounds = files[firsts].tolist(), [*firsts, len(rows)]
+        spans = [
+            self.tables[number].spans(rows[first:last], self._hold[number])
+            for number, (first, last) in zip(numbers, pairwise(bounds), strict=True)
         ]
-        sizes, origins = np.concatenate([request[2] for request in requests]), self._first_origins[files] + rows
-        paths = [self.paths[number] for number in files.tolist()]
-        block = self._framing.cut(self._read(requests, int(sizes.sum())), np.cumsum(sizes), paths, origins)
+        starts, sizes = map(np.concatenate, zip(*spans, strict=True))
+        data, origins = self._read(numbers, bounds, starts, sizes), self._first_origins[files] + rows
+        block = self._framing.cut(data, np.cumsum(sizes), self._path_array[files].tolist(), origins)
         if block is None:
             raise DataLossError(
                 f"{origin_text(int(origins[0]))}{', or one read with it,' if len(rows) > 1 else ''} is cut short, "
@@ -79,39 +82,49 @@ class RecordFetcher:
         while self._open:
             self._open.popitem()[1].close()
 
-    def _read(self, requests: list[tuple[int, Rows, Rows]], size: int) -> Array:
-        """The spans end to end. It is shorter than `size` if a file is."""
-        if len(requests) > 1 and is_remote(self.paths[requests[0][0]]):
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE) as pool:
-                parts = list(pool.map(self._read_file, *zip(*requests, strict=True)))
+    def _read(self, numbers: list[int], bounds: list[int], starts: Rows, sizes: Rows) -> Array:
+        """The spans end to end, or nothing if a file is too short. File `numbers[i]` has those from `bounds[i]` on."""
+        places = np.concatenate([[0], np.cumsum(sizes)])[bounds].tolist()
+        data = np.empty(places[-1], np.uint8)
+        requests = [
+            (number, starts[first:last], sizes[first:last], data[start:stop])
+            for number, (first, last), (start, stop) in zip(numbers, pairwise(bounds), pairwise(places), strict=True)
+        ]
+        if self._remote:
+            whole = all(map_in_parallel(lambda request: self._read_remote(*request), requests))
         else:
-            parts = [self._read_file(*request) for request in requests]
-        return np.frombuffer(b"".join([piece for part in parts for piece in part]), np.uint8)
+            whole = all(self._read_local(*request) for request in requests)
+        return data if whole else data[:0]
 
-    def _read_file(self, number: int, starts: Rows, sizes: Rows) -> list[bytes]:
-        if len(starts) > 8 and len(breaks := np.flatnonzero(starts[1:] != (starts + sizes)[:-1]) + 1) < len(starts) - 1:
-            firsts = np.concatenate([[0], breaks])
-            starts, sizes = starts[firsts], np.add.reduceat(sizes, firsts)
-        file = self._open.get(number) or open_file(self.paths[number])
+    def _read_local(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
+        file = self._open.get(number) or io.FileIO(self.paths[number])
         try:
-            return _read_spans(file, starts.tolist(), sizes.tolist())
+            return kernels.read_spans(file.fileno(), *_merged(starts, sizes), out) == len(out)
         finally:
-            if number in self._open or len(self._open) < _FILES_KEPT_OPEN:
-                self._open[number] = file
-            else:
-                file.close()
+            self._keep_or_close(number, file)
+
+    def _read_remote(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
+        file, filled = self._open.get(number) or open_file(self.paths[number]), 0
+        try:
+            for start, size in zip(*[column.tolist() for column in _merged(starts, sizes)], strict=True):
+                file.seek(start)
+                piece = np.frombuffer(file.read(size), np.uint8)
+                out[filled : filled + len(piece)] = piece
+                filled += len(piece)
+        finally:
+            self._keep_or_close(number, file)
+        return filled == len(out)
+
+    def _keep_or_close(self, number: int, file: Any) -> None:
+        if number in self._open or len(self._open) < _FILES_KEPT_OPEN:
+            self._open[number] = file
+        else:
+            file.close()
 
 
-def _read_spans(file: Any, starts: list[int], sizes: list[int]) -> list[bytes]:
-    descriptor = None
-    with suppress(OSError, AttributeError):
-        descriptor = file.fileno()
-    if descriptor is not None and hasattr(os, "pread"):
-        return list(map(os.pread, [descriptor] * len(starts), sizes, starts))
-    pieces = []
-    for start, size in zip(starts, sizes, strict=True):
-        file.seek(start)
-        pieces.append(file.read(size))
-    return pieces
+def _merged(starts: Rows, sizes: Rows) -> tuple[Rows, Rows]:
+    """The same bytes, with neighbours in one span. For a few spans, looking would cost more than reading."""
+    if len(starts) <= 16:
+        return starts, sizes
+    firsts = np.flatnonzero(np.concatenate([[True], starts[1:] != (starts + sizes)[:-1]]))
+    return starts[firsts], np.add.reduceat(sizes, firsts)

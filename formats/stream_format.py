@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -19,17 +20,30 @@ from feedline.formats.blocks import Array, Block, Rows, StringBlock
 from feedline.formats.compression import check_compression_type, detect_compression, open_stream
 from feedline.formats.errors import DataLossError
 from feedline.formats.origins import pack_origins
+from feedline.formats.packed import record_block
 from feedline.formats.records import Place, RecordFormat, Records, RecordsIterator
 from feedline.formats.streams import StreamDamage, Window
 
 
+@dataclass
+class Spans:
+    """Records that still lie in a window's bytes."""
+
+    data: memoryview
+    starts: Rows
+    sizes: Rows
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+
 class Run(NamedTuple):
-    """Consecutive good records in an object array, and the offset in the stream after each.
+    """Consecutive good records, in an object array or as spans, and the offset in the stream after each.
 
     Where records lie in chunks, `within` holds the chunk's offset and `ends` count from there.
     """
 
-    records: Array
+    records: Array | Spans
     ends: Rows
     within: tuple[int, ...] = ()
 
@@ -74,7 +88,11 @@ class StreamFormat(RecordFormat):
                     passed += found.records
                 elif count := len(found.records):
                     numbers = np.arange(passed + 1, passed + 1 + count, dtype=np.int64)
-                    block = self._block(found.records, pack_origins(path, self.unit, numbers))
+                    records, origins = found.records, pack_origins(path, self.unit, numbers)
+                    if isinstance(records, Spans):
+                        block = record_block(records.data, records.starts, records.sizes, origins, borrowed=True)
+                    else:
+                        block = self._block(records, origins)
                     yield Records(block, partial(_place_after, passed, found.within, found.ends))
                     passed += count
 

@@ -12,13 +12,13 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.formats import kernels
-from feedline.formats.blocks import object_array
+from feedline.formats.blocks import Rows
 from feedline.formats.compression import check_compression_type, compressor, detect_compression
 from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
 from feedline.formats.files import AnyPath, atomic_write, path_text
 from feedline.formats.kernel_codes import Buffer, Stop
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
-from feedline.formats.stream_format import Dropped, Run, Scan, StreamFormat, resume_at
+from feedline.formats.stream_format import Dropped, Run, Scan, Spans, StreamFormat, resume_at
 from feedline.formats.streams import StreamDamage, Window
 
 _HEADER_BYTES = 12
@@ -37,17 +37,17 @@ class TFRecordFormat(StreamFormat):
     def _detect_compression(self, path: str, head: bytes) -> str:
         # A length can look like a compressed stream's start, but the reverse would need a matching checksum.
         header = head[:_HEADER_BYTES]
-        if len(header) == _HEADER_BYTES and kernels.split_tfrecords(header, 0)[2] != Stop.BAD_LENGTH:
+        if len(header) == _HEADER_BYTES and kernels.split_tfrecords(header, 0)[1] != Stop.BAD_LENGTH:
             return ""
         return detect_compression(head)
 
     def _scan(self, window: Window, offset: int) -> Scan:
         resume_at(window, offset)
         while True:
-            records, packed_ends, stop = kernels.split_tfrecords(window.data, self.max_record_bytes)
-            if records:
+            packed_ends, stop = kernels.split_tfrecords(window.data, self.max_record_bytes)
+            if packed_ends:
                 ends = np.frombuffer(packed_ends, np.int64)
-                yield Run(object_array(records), ends + window.offset)
+                yield Run(Spans(window.data, *payload_spans(ends)), ends + window.offset)
                 window.advance(int(ends[-1]))
             if stop == Stop.BAD_LENGTH:
                 raise StreamDamage(_bad_length(window))
@@ -66,6 +66,12 @@ class TFRecordFormat(StreamFormat):
                 )
             else:
                 return
+
+
+def payload_spans(ends: Rows) -> tuple[Rows, Rows]:
+    """The start and size of each payload, in frames that follow one another from 0."""
+    starts = np.concatenate([[0], ends[:-1]])
+    return starts + _HEADER_BYTES, ends - starts - _FRAME_BYTES
 
 
 def _bad_length(window: Window) -> str:

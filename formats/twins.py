@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from feedline.formats.example_reading import MismatchError, column_values, read_example
 from feedline.formats.hashing import draw
-from feedline.formats.kernel_codes import ANY_COUNT, Buffer, ColumnSpec, Kind, Matrix, RawColumn, Stop
+from feedline.formats.kernel_codes import ANY_COUNT, Buffer, Bytes, ColumnSpec, Int64s, Kind, Matrix, RawColumn, Stop
 from feedline.formats.protobuf import MalformedError, varint
 
 
@@ -47,8 +48,8 @@ def _int64_bytes(numbers: Iterable[int]) -> bytearray:
     return bytearray(np.fromiter(numbers, np.int64).tobytes())
 
 
-def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], bytearray, int]:
-    records, ends, start, stop = [], [], 0, Stop.INCOMPLETE
+def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[bytearray, int]:
+    ends, start, stop = [], 0, Stop.INCOMPLETE
     while len(header := bytes(data[start : start + 12])) == 12:
         length = int.from_bytes(header[:8], "little")
         end = start + length + 16
@@ -59,12 +60,11 @@ def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], bytea
         elif end <= len(data):
             payload = bytes(data[start + 12 : end - 4])
             if _masked_crc(payload) == data[end - 4 : end]:
-                records.append(payload)
                 ends.append(start := end)
                 continue
             stop = Stop.BAD_PAYLOAD
         break
-    return records, _int64_bytes(ends), stop
+    return _int64_bytes(ends), stop
 
 
 def frame_tfrecord(payload: Buffer, /) -> bytes:
@@ -155,6 +155,41 @@ def _copy_items(target: NDArray[np.uint8], to: int, source: NDArray[np.uint8], s
     if min(to, start, count) < 0 or to + count > len(target) or start + count > len(source):
         raise ValueError("the rows do not fit their buffers")
     target[to : to + count] = source[start : start + count]
+
+
+def parse_example_spans(
+    data: Bytes, starts: Int64s, sizes: Int64s, specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
+) -> tuple[int, list[RawColumn]]:
+    return parse_examples(cut_spans(data, starts, sizes), specs, ints, floats)
+
+
+def _spans(length: int, starts: Int64s, sizes: Int64s) -> list[slice]:
+    spans = [slice(start, start + size) for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
+    if not all(0 <= span.start <= span.stop <= length for span in spans):
+        raise ValueError("the spans do not fit their buffers")
+    return spans
+
+
+def cut_spans(data: Bytes, starts: Int64s, sizes: Int64s, /) -> list[bytes]:
+    return [bytes(data[span]) for span in _spans(len(data), starts, sizes)]
+
+
+def copy_spans(data: Bytes, starts: Int64s, sizes: Int64s, out: NDArray[np.uint8], places: Int64s, /) -> None:
+    for source, target in zip(_spans(len(data), starts, sizes), _spans(len(out), places, sizes), strict=True):
+        out[target] = data[source]
+
+
+def read_spans(descriptor: int, offsets: Int64s, sizes: Int64s, out: NDArray[np.uint8], /) -> int:
+    filled = 0
+    for offset, size in list(zip(offsets.tolist(), sizes.tolist(), strict=True)):
+        if not (0 <= size <= len(out) - filled and 0 <= offset < (1 << 63) - size):
+            raise ValueError("the spans do not fit their buffers")
+        while size:
+            if not (piece := os.pread(descriptor, size, offset)):
+                return filled
+            out[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
+            filled, offset, size = filled + len(piece), offset + len(piece), size - len(piece)
+    return filled
 
 
 def gather_rows(

@@ -98,23 +98,36 @@ static PyObject *column_objects(const Parser *parser) {
     return columns;
 }
 
-static PyObject *parse(Parser *parser, PyObject *records) {
-    size_t count = (size_t)PyTuple_Size(records), usable = 0, total_bytes = 0;
-    Span *spans = malloc((count + 1) * sizeof(Span));
-    if (!spans) return PyErr_NoMemory();
-    for (; usable < count; usable++) {
-        if (!span_of_bytes(PyTuple_GetItem(records, (Py_ssize_t)usable), &spans[usable])) {
-            PyErr_Clear(); /* It is not bytes, which makes it a bad record like any other. */
-            break;
-        }
-        total_bytes += span_size(spans[usable]);
+/* `rows` is how many records the caller has. `spans` may hold fewer. */
+static PyObject *parse(const Vector *spans, Py_ssize_t rows, PyObject *specs, Py_buffer *ints, Py_buffer *floats) {
+    Parser parser = {0};
+    PyObject *result = NULL;
+    if (set_up(&parser, specs) && place_scalars(&parser, INT64, ints, rows) &&
+        place_scalars(&parser, FLOAT, floats, rows)) {
+        const Span *records = (const Span *)spans->bytes;
+        size_t count = spans->size / sizeof(Span), total_bytes = 0;
+        for (size_t i = 0; i < count; i++) total_bytes += span_size(records[i]);
+        PyThreadState *thread = release_gil_for(total_bytes);
+        size_t parsed = parse_records(&parser, records, count);
+        regain_gil(thread);
+        PyObject *columns = column_objects(&parser);
+        result = columns ? Py_BuildValue("nN", (Py_ssize_t)parsed, columns) : NULL;
     }
-    PyThreadState *thread = release_gil_for(total_bytes);
-    size_t rows = parse_records(parser, spans, usable);
-    regain_gil(thread);
-    free(spans);
-    PyObject *columns = column_objects(parser);
-    return columns ? Py_BuildValue("nN", (Py_ssize_t)rows, columns) : NULL;
+    tear_down(&parser);
+    return result;
+}
+
+/* The spans of the records before the first that is not bytes, which is a bad record like any other. */
+static bool leading_spans(PyObject *records, Vector *spans) {
+    Span span;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(records) && span_of_bytes(PyTuple_GetItem(records, i), &span); i++) {
+        if (!vector_append(spans, &span, sizeof span)) {
+            PyErr_NoMemory();
+            return false;
+        }
+    }
+    PyErr_Clear();
+    return true;
 }
 
 KERNEL(parse_examples) {
@@ -126,13 +139,28 @@ KERNEL(parse_examples) {
     }
     /* Our own references keep the records alive if another thread changes the list. */
     PyObject *records = PyList_AsTuple(list);
-    Parser parser = {0};
-    if (records && set_up(&parser, specs) && place_scalars(&parser, INT64, &ints, PyTuple_Size(records)) &&
-        place_scalars(&parser, FLOAT, &floats, PyTuple_Size(records))) {
-        result = parse(&parser, records);
-    }
-    tear_down(&parser);
+    Vector spans = {0};
+    if (records && leading_spans(records, &spans)) result = parse(&spans, PyTuple_Size(records), specs, &ints, &floats);
+    free(spans.bytes);
     Py_XDECREF(records);
+    PyBuffer_Release(&ints);
+    PyBuffer_Release(&floats);
+    return result;
+}
+
+KERNEL(parse_example_spans) {
+    PyObject *specs, *result = NULL;
+    Py_buffer data, starts, sizes, ints, floats;
+    if (!PyArg_ParseTuple(args, "y*O&O&O!O&O&", &data, int64_array, &starts, int64_array, &sizes, &PyTuple_Type, &specs,
+                          writable_int64_array, &ints, writable_float32_array, &floats)) {
+        return NULL;
+    }
+    Vector spans = {0};
+    if (collect_spans(&data, &starts, &sizes, &spans)) result = parse(&spans, starts.len / 8, specs, &ints, &floats);
+    free(spans.bytes);
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&starts);
+    PyBuffer_Release(&sizes);
     PyBuffer_Release(&ints);
     PyBuffer_Release(&floats);
     return result;

@@ -29,6 +29,8 @@ INTERNAL int writable_float32_array(PyObject *object, void *buffer);
 INTERNAL PyObject *bytearray_of(const Vector *vector);
 /* A list of bytes, or of str, from a vector of Spans. */
 INTERNAL PyObject *strings_of(const Vector *spans, bool as_text);
+/* Appends a Span of `data` for each start and size, or sets an exception. */
+INTERNAL bool collect_spans(const Py_buffer *data, const Py_buffer *starts, const Py_buffer *sizes, Vector *spans);
 
 #define KERNEL(name) INTERNAL PyObject *kernel_##name(PyObject *module, PyObject *args)
 KERNEL(crc32c);
@@ -38,6 +40,10 @@ KERNEL(frame_tfrecord);
 KERNEL(split_prefixed);
 KERNEL(split_lines);
 KERNEL(parse_examples);
+KERNEL(parse_example_spans);
+KERNEL(cut_spans);
+KERNEL(copy_spans);
+KERNEL(read_spans);
 KERNEL(encode_varints);
 KERNEL(gather_rows);
 KERNEL(pad_rows);

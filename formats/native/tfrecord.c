@@ -11,7 +11,7 @@ static uint32_t masked_crc(const uint8_t *bytes, size_t size) {
     return (crc >> 15 | crc << 17) + 0xA282EAD8u;
 }
 
-static Stop find_records(Span data, uint64_t max_bytes, Vector *payloads, Vector *ends) {
+static Stop find_records(Span data, uint64_t max_bytes, Vector *ends) {
     for (Span rest = data; span_size(rest) >= HEADER_BYTES;) {
         if (masked_crc(rest.start, LENGTH_BYTES) != load32(rest.start + LENGTH_BYTES)) return BAD_LENGTH;
         uint64_t length = load64(rest.start);
@@ -21,7 +21,7 @@ static Stop find_records(Span data, uint64_t max_bytes, Vector *payloads, Vector
         if (masked_crc(payload.start, (size_t)length) != load32(payload.end)) return BAD_PAYLOAD;
         rest.start += FRAME_BYTES + length;
         int64_t end = rest.start - data.start;
-        if (!vector_append(payloads, &payload, sizeof payload) || !vector_append(ends, &end, sizeof end)) break;
+        if (!vector_append(ends, &end, sizeof end)) break;
     }
     return INCOMPLETE;
 }
@@ -30,14 +30,12 @@ KERNEL(split_tfrecords) {
     Py_buffer data;
     unsigned long long max_bytes;
     if (!PyArg_ParseTuple(args, "y*K", &data, &max_bytes)) return NULL;
-    Vector payloads = {0}, ends = {0};
+    Vector ends = {0};
     PyThreadState *thread = release_gil_for((size_t)data.len);
-    Stop stop = find_records(span_of(&data), max_bytes, &payloads, &ends);
+    Stop stop = find_records(span_of(&data), max_bytes, &ends);
     regain_gil(thread);
 
-    PyObject *records = payloads.out_of_memory || ends.out_of_memory ? PyErr_NoMemory() : strings_of(&payloads, false);
-    PyObject *result = records ? Py_BuildValue("NNi", records, bytearray_of(&ends), (int)stop) : NULL;
-    free(payloads.bytes);
+    PyObject *result = ends.out_of_memory ? PyErr_NoMemory() : Py_BuildValue("Ni", bytearray_of(&ends), (int)stop);
     free(ends.bytes);
     PyBuffer_Release(&data);
     return result;

@@ -1,5 +1,7 @@
 """Random calls of every kernel, good and bad, to compare the C kernels with their twins. The fuzzer uses them too."""
 
+import functools
+import os
 import struct
 from random import Random
 
@@ -130,6 +132,35 @@ def _pad_rows(rng: Random):
     return values, item_bytes, offsets, np.zeros((len(lengths), rng.choice([0, 4, 5, 15, 40, 41])), np.uint8)
 
 
+def _spans(rng: Random, records=None):
+    records = [rng.randbytes(rng.randrange(90)) for _ in range(rng.randrange(6))] if records is None else records
+    sizes = [len(record) for record in records]
+    return _exact(b"".join(records)), _spoiled(rng, np.cumsum([0, *sizes])[:-1]), _spoiled(rng, sizes)
+
+
+def _parse_example_spans(rng: Random):
+    records, *rest = _parse_examples(rng)
+    return *_spans(rng, [record or b"" for record in records]), *rest
+
+
+def _copy_spans(rng: Random):
+    data, starts, sizes = _spans(rng)
+    places = _spoiled(rng, [90 * place for place in rng.sample(range(6), len(starts))])
+    return data, starts, sizes, np.zeros(rng.choice([0, 460, 540]), np.uint8), places
+
+
+@functools.cache
+def _descriptor():
+    return os.open(__file__, os.O_RDONLY)
+
+
+def _read_spans(rng: Random):
+    count, end = rng.randrange(6), os.path.getsize(__file__)
+    offsets = _spoiled(rng, [rng.choice([rng.randrange(end), end - rng.randrange(50)]) for _ in range(count)])
+    sizes = _spoiled(rng, [rng.randrange(40) for _ in range(count)])
+    return _descriptor(), offsets, sizes, np.zeros(rng.choice([0, 60, 200]), np.uint8)
+
+
 def _exchange(rng: Random):
     size = rng.randrange(8)
     step = rng.choice([0, 1, 3, 4, -1, rng.getrandbits(40), (1 << 63) - 1])
@@ -174,6 +205,10 @@ ARGUMENTS = {
     ),
     "parse_examples": _parse_examples,
     "encode_varints": lambda rng: (np.array([_number(rng) for _ in range(rng.randrange(30))], "u8").view(np.int64),),
+    "parse_example_spans": _parse_example_spans,
+    "cut_spans": _spans,
+    "copy_spans": _copy_spans,
+    "read_spans": _read_spans,
     "gather_rows": _gather_rows,
     "pad_rows": _pad_rows,
     "permute": lambda rng: (rng.getrandbits(64), np.arange(rng.randrange(40))),
@@ -189,8 +224,8 @@ def outcome(module, name: str, arguments) -> object:
     except ValueError:
         return "refused"
     arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
-    if name == "parse_examples":
-        arrays = [matrix[:, : result[0]] for matrix in arrays]
+    if name.startswith("parse_example"):
+        arrays = [matrix[:, : result[0]] for matrix in arrays[-2:]]
     return result, [array.tobytes() for array in arrays]
 
 
