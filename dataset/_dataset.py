@@ -49,11 +49,13 @@ from feedline.formats.structure import copy_values, leaves, map_leaves
 from feedline.iterators.fingerprint import chain
 from feedline.iterators.initializable import InitializableIterator
 from feedline.iterators.iterator import Iterator
+from feedline.iterators.keys import seed_argument
 from feedline.iterators.lookup import element_at
 from feedline.iterators.one_shot import OneShotIterator
 from feedline.iterators.placeholders import Placeholder, build_or_defer
 from feedline.iterators.plan import AUTOTUNE, INFINITE, Node, refreshed
 from feedline.iterators.specs import Described, TensorSpec
+from feedline.iterators.transforms import not_the_end
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -371,7 +373,10 @@ class Dataset(Described, Generic[T_co]):
         name: str | None = None,
     ) -> Dataset[T_co]:
         """Shuffles through a buffer. With no `buffer_size`, permutes a whole indexable dataset and holds no records."""
-        return self._then("shuffle", make_shuffle, buffer_size, seed, reshuffle_each_iteration)
+        reshuffle = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        # Drawn now, even if the rest waits for a placeholder.
+        given = seed_argument(None, pinned=not reshuffle) if seed is None else seed
+        return self._then("shuffle", make_shuffle, buffer_size, given, reshuffle)
 
     def repeat(self, count: Count | None = None, *, name: str | None = None) -> Dataset[T_co]:
         """`count` passes, or passes without end. Each has a new order and new draws."""
@@ -500,8 +505,11 @@ class Dataset(Described, Generic[T_co]):
         if self._plan.endless() and self.cardinality() == INFINITE:
             raise InvalidArgumentError("reduce would never end on an endless dataset. Use take first.")
         with self._elements() as elements:
-            for element in elements:
-                state = step(state, element)
+            try:
+                for element in elements:
+                    state = step(state, element)
+            except StopIteration as error:
+                raise not_the_end(error) from error
         return state  # type: ignore[no-any-return]
 
     def as_reader(self) -> Callable[[], Iterator[T_co]]:

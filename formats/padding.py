@@ -80,7 +80,7 @@ def _pad(values: list[Any], shape: Shape | None, fill: Any, path: Path) -> Array
     if kinds <= {int, float} and not shape:
         return stack(values, path)
     if kinds == {list} and (items := list(chain.from_iterable(values))) and set(map(type, items)) <= {int, float}:
-        return _pad_rows(Ragged._from_lengths(np.array(items), list(map(len, values))), shape, fill, path)
+        return _pad_rows(Ragged._from_lengths(stack(items, path), list(map(len, values))), shape, fill, path)
     arrays = values if kinds == {np.ndarray} else [as_array(value, path) for value in values]
     dtype = common_dtype(values, arrays)
     if dtype.kind in "SUT":

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import io
 import mmap
+import os
 import sys
 import types
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -17,6 +20,16 @@ def dumps(value: Any, buffer_callback: Callable[[Any], bool] | None = None) -> b
     file = io.BytesIO()
     _pickler()(file, protocol=5, buffer_callback=buffer_callback).dump(value)
     return file.getvalue()
+
+
+def content_checksum(value: Any) -> int | None:
+    """A checksum of plain data: containers, arrays, paths and scalars. None for anything else."""
+    if isinstance(
+        value, tuple | list | dict | range | np.ndarray | np.generic | os.PathLike | str | bytes | int | float
+    ):
+        with suppress(Exception):
+            return zlib.crc32(dumps(value))
+    return None
 
 
 @cache

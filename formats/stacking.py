@@ -28,20 +28,25 @@ def stack(values: list[Any], path: Path = ()) -> Array:
         only = next(iter(kinds))
         if len(kinds) == 1 and issubclass(only, np.generic) and only is not np.timedelta64:
             return np.fromiter(values, only, len(values))
-        return np.array(values)
+        array = np.array(values)
+        # NumPy would round 64-bit hashes to floats.
+        return _large_integers(values) if kinds == {int} and array.dtype.kind == "f" else array
     if kinds <= _ARRAY_LIKE and _starts_numeric(values[0]):
         try:
             array = np.array(values, order="C")
         except ValueError:
             pass
         else:
-            if array.dtype.kind in "biufc" and array.size:
+            if array.dtype.kind in "biufc" and array.size and not (list in kinds and _may_be_rounded(array)):
                 return array
     arrays = [as_array(value, path) for value in values]
     for number, array in enumerate(arrays):
         if array.shape != arrays[0].shape:
             raise unequal_shapes(path, arrays[0].shape, array.shape, number)
-    stacked = np.empty((len(arrays), *arrays[0].shape), common_dtype(values, arrays))
+    dtype = common_dtype(values, arrays)
+    if kinds == {list} and dtype.kind == "f" and all(array.dtype.kind in "iu" for array in arrays):
+        dtype = _large_integers([int(array.min()) for array in arrays]).dtype
+    stacked = np.empty((len(arrays), *arrays[0].shape), dtype)
     for number, array in enumerate(arrays):
         stacked[number, ...] = array
     return stacked
@@ -56,6 +61,10 @@ def as_array(value: Any, path: Path = ()) -> Array:
     if isinstance(value, Ragged):
         raise InvalidArgumentError(f"{path_text(path)} is a Ragged. Use ragged_batch, or map it with to_dense first.")
     if isinstance(value, _NUMBERS) or (hasattr(value, "__array__") and not isinstance(value, type)):
+        if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+            raise InvalidArgumentError(
+                f"{path_text(path)} has masked values, and its mask would be lost. Use filled()."
+            )
         array = np.asarray(value)
         return array.astype(object) if array.dtype.kind in "SUT" else array
     return _boxed(value)
@@ -101,8 +110,17 @@ def _list_as_array(items: list[Any], path: Path) -> Array:
         shapes = list(dict.fromkeys(as_array(list(x) if isinstance(x, tuple) else x, path).shape for x in items))
         raise InvalidArgumentError(
             f"{path_text(path)} is a list with items of shapes {shapes[0]} and {shapes[-1]}, and a list counts as one "
-            "array. For separate values, use a tuple: (image, label), not [image, label]."
+            "array. For separate values, use a tuple: (image, label), not [image, label]. "
+            "For lists of lists that vary in length, use ragged_batch."
         ) from None
+
+
+def _large_integers(values: list[int]) -> Array:
+    return np.array(values, np.uint64) if min(values) >= 0 else object_array(values)
+
+
+def _may_be_rounded(array: Array) -> bool:
+    return bool(array.dtype == np.float64 and array.max() >= 2.0**63)
 
 
 def _starts_numeric(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import OrderedDict
+from collections import OrderedDict, UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -89,7 +89,26 @@ def with_leaves(tree: Any, values: Iterable[Any]) -> Any:
 
 def copy_arrays(tree: Any) -> Any:
     """A tree whose arrays and lists can be changed without touching those of `tree`."""
-    return map_leaves(_copy_leaf, tree)
+    return _copied(_copy_leaf, tree)
+
+
+def _copied(copy_leaf: Callable[[Any], Any], tree: Any) -> Any:
+    branch = branch_of(tree)
+    if branch is None:
+        return copy_leaf(tree)
+    rebuilt = branch.build([_copied(copy_leaf, child) for child in branch.children(tree)])
+    return rebuilt if type(tree) is branch.kind else as_type_of(tree, rebuilt)
+
+
+def as_type_of(template: Any, plain: Any) -> Any:
+    """The items of a plain dict in a mapping like `template`, such as a Counter or a defaultdict."""
+    if not (isinstance(template, dict | UserDict) and type(plain) is dict):
+        return plain
+    like = copy.copy(template)
+    like.clear()
+    for key, value in plain.items():
+        like[key] = value
+    return like
 
 
 def _copy_leaf(leaf: Any) -> Any:
@@ -102,7 +121,7 @@ def _copy_leaf(leaf: Any) -> Any:
 
 def copy_values(tree: Any) -> Any:
     """Like `copy_arrays`, and other objects are copied too where they allow it."""
-    return map_leaves(_copy_value, tree)
+    return _copied(_copy_value, tree)
 
 
 def _copy_value(leaf: Any) -> Any:

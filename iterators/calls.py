@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -12,6 +12,7 @@ from feedline.formats.blocks import Block, Rows, StructBlock
 from feedline.formats.structure import Branch
 from feedline.iterators.context import Context
 from feedline.iterators.fingerprint import describe
+from feedline.iterators.gaps import AroundGaps, with_gaps
 from feedline.iterators.plan import Gather, Operator
 from feedline.iterators.stream import Chunk, Cursor, Labels, Mark, Output, Stream
 from feedline.iterators.transforms import Job, Result, Transform
@@ -46,7 +47,8 @@ class Calls(Stream):
         self._upstream = self._own(upstream)
         self.labels = upstream.labels
         droppable = tuple(kind for tolerance in context.tolerances for kind in tolerance.exceptions)
-        self._job = Job(make_transform(upstream.labels), droppable)
+        transform = make_transform(upstream.labels)
+        self._job = Job(AroundGaps(transform) if context.leaves_gaps else transform, droppable)
         self._dispatcher = self._own(
             Dispatcher(context, self._job, parallelism, describe(stage) if parallelism else "")
         )
@@ -83,9 +85,11 @@ class Calls(Stream):
             self._dropped += 1
             dropped.append(row)
         rows = np.delete(np.arange(end), dropped)
+        block = result.block.slice(0, len(rows))
+        if dropped and self._context.leaves_gaps:
+            block, rows = with_gaps(block, rows, end), np.arange(end)
         if not len(rows):
             return None
-        block = result.block.slice(0, len(rows))
         block = self._with_inputs(chunk.block.take(rows), block) if self._paired else block
         if not self._context.tolerances:
             return block, chunk.mark
@@ -93,7 +97,7 @@ class Calls(Stream):
 
         def mark(position: int) -> Cursor:
             row = int(rows[position - start - 1])
-            return (position, upstream_mark(first + row + 1), dropped_before + bisect_left(dropped, row))
+            return (position, upstream_mark(first + row + 1), dropped_before + bisect_right(dropped, row))
 
         return block, mark
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from time import perf_counter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from feedline.formats.blocks import Block, Rows
 from feedline.formats.errors import CheckpointError, WorkerError
@@ -27,6 +27,8 @@ class Shared:
         self.serial = serial
         # A generator is open, so nothing may be read before it is asked for.
         self.on_demand = serial
+        # A gather asked for too few elements to keep a map's workers busy.
+        self.short_of_work = False
 
 
 class Tolerance(NamedTuple):
@@ -34,6 +36,8 @@ class Tolerance(NamedTuple):
 
     exceptions: tuple[type[BaseException], ...]
     max_errors: int | None
+    # Inside a member of a `zip`, a function leaves a gap instead. Where one cannot reach the `zip`, it must raise.
+    action: Literal["drop", "gap", "raise"] = "drop"
 
     def covers(self, error: BaseException) -> bool:
         return isinstance(error, self.exceptions) and not isinstance(error, WorkerError | CheckpointError)
@@ -48,6 +52,7 @@ class Context(NamedTuple):
     meter: Meter
     # The pass of each `repeat` and the number of each interleaved child on the way here.
     path: tuple[object, ...] = ()
+    repeats: int = 0
     tolerances: tuple[Tolerance, ...] = ()
     # Checks that stages downstream make of each dataset that a user's function returns.
     guards: tuple[Callable[[Node], None], ...] = ()
@@ -56,10 +61,11 @@ class Context(NamedTuple):
 
     def open(self, plan: Node, cursor: Cursor) -> Stream:
         """Opens `plan`, and has its work counted in `stats()`."""
+        context = self if not self.leaves_gaps or plan.elementwise or plan.selects else self.acting("raise")
         meter = self.shared.meters.get(plan)
         if meter is None:
-            return plan.open(self, cursor)
-        stream = plan.open(self._replace(meter=meter), cursor)
+            return plan.open(context, cursor)
+        stream = plan.open(context._replace(meter=meter), cursor)
         stream.meter = meter
         return stream
 
@@ -77,6 +83,14 @@ class Context(NamedTuple):
             return block
 
         return counted
+
+    @property
+    def leaves_gaps(self) -> bool:
+        return bool(self.tolerances) and self.tolerances[-1].action == "gap"
+
+    def acting(self, action: Literal["gap", "raise"]) -> Context:
+        changed = [old if old.action == "raise" else old._replace(action=action) for old in self.tolerances]
+        return self._replace(tolerances=tuple(changed))
 
     def can_index(self, plan: Node) -> bool:
         """Functions that drop elements move the positions of the rest."""
@@ -104,11 +118,17 @@ class Context(NamedTuple):
 
     def tolerates(self, error: BaseException, dropped: int) -> bool:
         """Whether a stage that has dropped `dropped` elements may drop one more for `error`."""
-        limits = [tolerance.max_errors for tolerance in self.tolerances if tolerance.covers(error)]
+        covering = [tolerance for tolerance in self.tolerances if tolerance.covers(error)]
+        limits = [tolerance.max_errors for tolerance in covering if tolerance.action != "raise"]
         if any(limit is None or dropped < limit for limit in limits):
             return True
         if limits:
             error.add_note(f"ignore_errors has reached max_errors: this stage has dropped {dropped} elements already")
+        elif covering:
+            error.add_note(
+                "ignore_errors cannot drop this, since the datasets of a zip would go out of step. Zip first and then "
+                "map, or put ignore_errors on the one dataset if they need not stay aligned."
+            )
         return False
 
     def count_drop(self, what: str, error: BaseException) -> None:

@@ -33,18 +33,6 @@ class _Target:
         # The seeds drawn when the dataset was built. A restore replaces them, for later epochs too.
         self.pinned = [seed.token for seed in unseeded_tokens(plan) if seed.pinned]
 
-    def program(self, feeds: Feeds, entropy: int) -> Program:
-        plan = bind(self.plan, feeds)
-        built = [seed for seed in unseeded_tokens(self.plan) if seed.pinned]
-        saved = dict(zip(built, self.pinned, strict=True))
-        # A call that waited for a feed is built anew each time, so its seed cannot come from the build.
-        pinned = [
-            saved.get(seed, derive_key(entropy, "pinned", number) >> 16)
-            for number, seed in enumerate(unseeded_tokens(plan))
-            if seed.pinned
-        ]
-        return Program(plan, entropy, pinned)
-
 
 class _Initialized(Iterator[T_co]):
     def __init__(self) -> None:
@@ -63,7 +51,7 @@ class _Initialized(Iterator[T_co]):
     def _initialize(self, number: int, feed_dict: Feeds | None) -> None:
         with self._lock:
             target, feeds = self._targets[number], {} if feed_dict is None else feed_dict
-            program = target.program(feeds, derive_key(self._entropy, number) >> 16)
+            program = Program(bind(target.plan, feeds), derive_key(self._entropy, number) >> 16, target.pinned)
             self._check(program.plan if target.holders else None)
             self._adopt(Run(program, target.next_epoch))
             target.next_epoch += 1

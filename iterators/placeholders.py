@@ -12,6 +12,7 @@ import numpy as np
 from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
 from feedline.formats.structure import leaves, map_leaves
 from feedline.iterators.context import Context
+from feedline.iterators.keys import Unseeded
 from feedline.iterators.plan import Node, node, stages
 from feedline.iterators.specs import TensorSpec, common_spec
 from feedline.iterators.stream import Cursor, Stream
@@ -94,6 +95,9 @@ class Deferred(Node):
 
     def details(self) -> dict[str, Any]:
         return {"fed by": self.placeholders()}
+
+    def unseeded(self) -> Unseeded | None:
+        return next((argument for argument in self.arguments if isinstance(argument, Unseeded)), None)
 
     def placeholders(self) -> list[Placeholder]:
         return [leaf for _, leaf in leaves(self.arguments) if isinstance(leaf, Placeholder)]

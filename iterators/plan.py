@@ -128,6 +128,10 @@ class Node:
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:
         raise NotImplementedError
 
+    def lengths_that_matter(self) -> list[int]:
+        """The lengths of inputs that decide which element a gathered position holds."""
+        return []
+
     def labels(self) -> Labels:
         """The labels of gathered elements: the same that a stream from the beginning gives."""
         return Labels()

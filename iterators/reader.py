@@ -30,8 +30,12 @@ class Trail:
         del self._stops[:first], self._marks[:first]
         if len(self._marks) == 1:
             return self._marks[0]
-        stops, marks = self._stops.copy(), self._marks.copy()
-        return lambda at: marks[bisect_left(stops, at)](at)
+        return joined_mark(self._stops.copy(), self._marks.copy())
+
+
+def joined_mark(stops: list[int], marks: list[Mark]) -> Mark:
+    """One mark for consecutive chunks."""
+    return lambda position: marks[bisect_left(stops, position)](position)
 
 
 class Reader:

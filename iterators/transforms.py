@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from feedline.formats.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, concatenate
+from feedline.formats.structure import copy_arrays
+from feedline.iterators.aliasing import is_kept_elsewhere
 
 # The results of the rows before the first that failed, and that row's error.
 Outcome = tuple[Block, Exception | None]
@@ -53,23 +55,37 @@ class EachElement:
     function: Callable[..., Any]
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
-        function = self.function
         results: list[Any] = []
-        append = results.append
-        block = block.resolve()
+        append, block = results.append, block.resolve()
+        in_columns = False
+        if isinstance(block, StructBlock) and block.branch.kind is tuple:
+            in_columns = True
+            elements: Iterator[Any] = zip(*[child.elements() for child in block.children], strict=True)
+        else:
+            elements = iter(block.elements())
         try:
-            if isinstance(block, StructBlock) and block.branch.kind is tuple:
-                for arguments in zip(*[child.elements() for child in block.children], strict=True):
+            function = first_call(self.function, results, next(elements))
+            if in_columns:
+                for arguments in elements:
                     append(function(*arguments))
             elif isinstance(block, StringBlock) or (isinstance(block, ArrayBlock) and block.array.dtype.kind != "O"):
-                for element in block.elements():
+                for element in elements:
                     append(function(element))
             else:
-                for element in block.elements():
+                for element in elements:
                     append(function(*element) if type(element) is tuple else function(element))
         except Exception as error:
             return ListBlock(results), not_the_end(error)
         return ListBlock(results), None
+
+
+def first_call(function: Callable[..., Any], results: list[Any], element: Any, *more: Any) -> Callable[..., Any]:
+    """Appends the result for a block's first element, and returns the function to call for the others."""
+    results.append(call_with(function, element, *more))
+    if not is_kept_elsewhere(results, element):
+        return function
+    results[-1] = copy_arrays(results[-1])
+    return lambda *arguments: copy_arrays(function(*arguments))
 
 
 def call_with(function: Callable[..., Any], element: Any, *more: Any) -> Any:

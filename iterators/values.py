@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.formats.blocks import object_array
 from feedline.formats.errors import CheckpointError
-from feedline.formats.structure import branch_of
+from feedline.formats.structure import as_type_of, branch_of
 
 
 def encode_value(value: Any, owner: str) -> Any:
@@ -65,8 +65,8 @@ def with_types_of(template: Any, value: Any) -> Any:
     if branch is None or found is None:
         return value
     if branch.matches(found) or (isinstance(template, tuple) and type(value) is tuple and len(value) == len(template)):
-        return branch.build(map(with_types_of, branch.children(template), branch.children(value)))
-    return value
+        value = branch.build(map(with_types_of, branch.children(template), branch.children(value)))
+    return as_type_of(template, value)
 
 
 def identity_of(value: Any) -> Any:

@@ -87,8 +87,11 @@ class Bucket(Grouping):
         length = self.boundaries[bucket] - 1
         if self.padding.shapes is not None:
             return Padding(self.padding.shapes, self.padding.values, length)
-        shapes = map_leaves(lambda leaf: leaf.shape and list(leaf.shape), self.input.spec())
-        return Padding(shapes, self.padding.values, length)
+        # After a Python function every size counts as unknown, though only the first is the sequence's length.
+        first_axes = map_leaves(
+            lambda leaf: leaf.shape and [leaf.shape[0] or length, *leaf.shape[1:]], self.input.spec()
+        )
+        return Padding(first_axes, self.padding.values)
 
 
 def make_bucket(

@@ -16,7 +16,7 @@ from feedline._traps import warn_if_cache_freezes
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.files import is_folder, join_path, path_text
 from feedline.formats.unbatching import as_columns, as_kept
-from feedline.iterators.context import Context
+from feedline.iterators.context import Context, unseeded_tokens
 from feedline.iterators.fingerprint import fingerprint
 from feedline.iterators.placeholders import placeholders_of
 from feedline.iterators.plan import Node, Operator, node, stages
@@ -52,23 +52,23 @@ class Cache(Operator):
         return self.input.cardinality()
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        store = self._store(context)
+        pinned = {seed: context.seeds[seed] for seed in unseeded_tokens(self.input) if seed.pinned}
+        store = self._store(context, list(pinned.values()))
         if (contents := store.load()) is not None:
             if context.opened_files is not None:
                 context.opened_files.update(contents.files)
             return _Recalling(context, contents, cursor)
         # Every process and epoch must fill it alike, or a checkpoint would not hold once the cache was lost.
-        frozen = context._replace(epoch=0, path=(), entropy=0, seeds={}, guards=(), opened_files=set())
+        frozen = context._replace(epoch=0, path=(), repeats=0, entropy=0, seeds=pinned, guards=(), opened_files=set())
         return _ReadingThrough(context, frozen.entering(self.input), self.input, cursor, store)
 
-    def _store(self, context: Context) -> Store:
-        dropping = repr([sorted(kind.__name__ for kind in tolerance.exceptions) for tolerance in context.tolerances])
+    def _store(self, context: Context, seeds: list[int]) -> Store:
+        dropping = [(sorted(kind.__name__ for kind in one.exceptions), one.action) for one in context.tolerances]
+        variant = repr((dropping, seeds))
         if self.filename is None:
-            return MemoryStore(self.memory, dropping)
+            return MemoryStore(self.memory, variant)
         contents = [stage.content_key() for stage in stages(self.input)]
-        return FileStore(
-            self.filename, repr((fingerprint(self.input, elastic=False), contents, self.version, dropping))
-        )
+        return FileStore(self.filename, repr((fingerprint(self.input, elastic=False), contents, self.version, variant)))
 
     def __reduce__(self) -> tuple[Callable[..., Node], tuple[Any, ...]]:
         return (Cache, (self.input, self.filename, self.version))
@@ -100,6 +100,7 @@ class _ReadingThrough(Stream):
         self._upstream = upstream = self._own(frozen.open(source, anchor))
         self._trail = Trail(upstream.position, anchor, ANCHOR_SPACING)
         upstream.replay(position - upstream.position)
+        self._length = source.cardinality()
         self._frozen, self._outer_files = frozen, context.opened_files
         self._filling: Filling | None = None if position or context.shared.serial else self._own(store.fill())
 
@@ -108,8 +109,7 @@ class _ReadingThrough(Stream):
         if self._outer_files is not None:
             self._outer_files.update(files.copy())
         if chunk is None:
-            if self._filling is not None:
-                self._filling.finish(files)
+            self._finish(files)
             return None
         self._trail.add(chunk.stop, chunk.mark)
         block = chunk.block
@@ -117,7 +117,15 @@ class _ReadingThrough(Stream):
             block = as_kept(as_columns(block))
             passed = range(chunk.start - chunk.start % ANCHOR_SPACING + ANCHOR_SPACING, chunk.stop + 1, ANCHOR_SPACING)
             self._filling.add(block, [chunk.mark(position) for position in passed])
+            # Under `take` or `zip`, nobody may ask for the end.
+            if chunk.stop == self._length:
+                self._finish(files)
         return block, _marks(self._trail.since(chunk.start - chunk.start % ANCHOR_SPACING))
+
+    def _finish(self, files: set[str]) -> None:
+        filling, self._filling = self._filling, None
+        if filling is not None:
+            filling.finish(files)
 
 
 def make_cache(source: Node, filename: Any, version: Any) -> Node:

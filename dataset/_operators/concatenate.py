@@ -40,8 +40,11 @@ class Concatenate(Combiner):
     def indexable(self) -> bool:
         return all(member.indexable() for member in self.members)
 
+    def lengths_that_matter(self) -> list[int]:
+        return [member.cardinality() for member in self.members[:-1]]
+
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        finite = takewhile(lambda count: count != INFINITE, [member.cardinality() for member in self.members[:-1]])
+        finite = takewhile(lambda count: count != INFINITE, self.lengths_that_matter())
         starts = np.cumsum([0, *finite])
 
         @cache
@@ -94,5 +97,11 @@ def shared_spec(members: tuple[Node, ...]) -> Any:
 
 def make_concatenate(*sources: Node) -> Node:
     """Nested sums become one node, so that adding a thousand datasets does not nest a thousand deep."""
-    parts = [source.members if isinstance(source, Concatenate) else (source,) for source in sources]
-    return Concatenate(tuple(member for members in parts for member in members))
+    return Concatenate(tuple(member for source in sources for member in _parts(source)))
+
+
+def _parts(plan: Node) -> tuple[Node, ...]:
+    """Looks through `prefetch`, which must not change a checkpoint's meaning."""
+    if plan.transparent and len(parts := _parts(plan.inputs[0])) > 1:
+        return tuple(plan.with_inputs([part]) for part in parts)
+    return plan.members if isinstance(plan, Concatenate) else (plan,)

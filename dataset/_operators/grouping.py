@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._operators.interleave import make_flat_map
+from feedline._operators.interleave import Interleave
 from feedline._sources.in_memory import InMemory
 from feedline.formats.arguments import function, integer
 from feedline.formats.blocks import KeptBlock, ListBlock
@@ -20,6 +20,7 @@ from feedline.iterators.pacing import MAX_ROWS
 from feedline.iterators.plan import Node, Operator, function_name, node
 from feedline.iterators.stream import Chunk, Cursor, Mark, Output, Stream, ended_early
 from feedline.iterators.transforms import EachElement, not_the_end
+from feedline.iterators.workers.parallelism import SERIAL
 
 
 @node
@@ -194,4 +195,4 @@ def make_group_by_window(
         raise InvalidArgumentError("Give either window_size or window_size_func")
     size = integer("window_size", window_size, 1) if size_func is None else function("window_size_func", size_func)
     windows = GroupByWindow(source, function("key_func", key_func), size, as_dataset)
-    return make_flat_map(windows, function("reduce_func", reduce_func))
+    return Interleave(windows, "reduce_func", function("reduce_func", reduce_func), 1, 1, SERIAL)

@@ -15,7 +15,7 @@ from feedline.iterators.plan import AUTOTUNE, Node, Operator, function_name, nod
 from feedline.iterators.run import probe_spec
 from feedline.iterators.stream import Cursor, Stream
 from feedline.iterators.transforms import EachElement
-from feedline.iterators.workers.parallelism import Parallelism, parallelism
+from feedline.iterators.workers.parallelism import SERIAL, Parallelism, parallelism
 
 
 @node
@@ -73,4 +73,4 @@ def make_interleave(source: Node, map_func: Any, cycle_length: Any, block_length
 
 
 def make_flat_map(source: Node, map_func: Any) -> Node:
-    return Interleave(source, "flat_map", function("map_func", map_func), 1, 1, parallelism(None))
+    return Interleave(source, "flat_map", function("map_func", map_func), 1, 1, SERIAL)

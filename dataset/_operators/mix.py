@@ -123,7 +123,7 @@ class _Listed:
 
     def peek(self, count: int, alive: Any) -> Rows:
         if not self._waiting and alive.any() and (chunk := self.stream.read(count)):
-            self._waiting = chunk.block.elements()
+            self._waiting = [item[()] if isinstance(item, np.ndarray) else item for item in chunk.block.elements()]
             self._trail.add(chunk.stop, chunk.mark)
         choices, members = self._waiting[:count] if alive.any() else [], len(alive)
         valid = [isinstance(choice, int | np.integer) and 0 <= choice < members for choice in choices]

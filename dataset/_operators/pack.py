@@ -24,7 +24,8 @@ from feedline.formats.blocks import (
 )
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.padding import checked_fill
-from feedline.formats.stacking import as_array
+from feedline.formats.stacking import as_array, stack
+from feedline.formats.structure import leaves
 from feedline.iterators.context import Context
 from feedline.iterators.plan import Node, Operator, node
 from feedline.iterators.reader import Reader
@@ -74,6 +75,8 @@ class Pack(Operator):
         }
         starts = _filled(columns.pop(_STARTS), length, False)
         starts[:, 0] = True
+        if isinstance(self.pad_value, Mapping) and (unknown := self.pad_value.keys() - columns.keys()):
+            raise InvalidArgumentError(f"pad_value has {list(unknown)}, but the sequences are {list(columns)}")
         along = np.arange(length, dtype=np.int32)
         segment_ids = np.cumsum(starts, axis=1, dtype=np.int32)
         positions = along - np.maximum.accumulate(starts * along, axis=1)
@@ -124,7 +127,7 @@ def _flattened(key: Any, column: Block) -> tuple[Block, Array]:
         return ArrayBlock(column.ragged.values), column.ragged.row_lengths()
     sequences = column.items if isinstance(column, ListBlock) else column.elements()
     if set(map(type, sequences)) == {list} and set(map(type, tokens := list(chain.from_iterable(sequences)))) == {int}:
-        return ArrayBlock(np.array(tokens, np.int64)), np.array(list(map(len, sequences)))
+        return ArrayBlock(stack(tokens)), np.array(list(map(len, sequences)))
     arrays = [sequence if type(sequence) is np.ndarray else as_array(sequence, (key,)) for sequence in sequences]
     kinds = {(array.ndim, array.dtype) for array in arrays if array.shape != (0,)}
     for rank, dtype in kinds:
@@ -137,4 +140,6 @@ def _flattened(key: Any, column: Block) -> tuple[Block, Array]:
 
 
 def make_pack(source: Node, length: Any, pad_value: Any, drop_remainder: Any) -> Node:
+    if any(np.asarray(fill).dtype.kind not in "biuf" for _, fill in leaves(pad_value)):
+        raise InvalidArgumentError(f"pad_value must be a number, or a dict of them, not {pad_value!r}")
     return Pack(source, integer("length", length, 1), pad_value, bool(drop_remainder))

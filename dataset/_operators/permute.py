@@ -10,7 +10,7 @@ from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.context import Context
 from feedline.iterators.indexed import ENDLESS, Gathered
-from feedline.iterators.keys import seed_argument
+from feedline.iterators.keys import Unseeded, seed_argument
 from feedline.iterators.permutation import Permutation
 from feedline.iterators.placeholders import placeholders_of
 from feedline.iterators.plan import UNKNOWN, Gather, Node, node
@@ -33,15 +33,17 @@ class Permute(Reorder):
     def indexable(self) -> bool:
         return self.input.indexable()
 
+    def lengths_that_matter(self) -> list[int]:
+        return [self.input.cardinality()]
+
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gather = context.gatherer(self.input, resources)
         permutation = Permutation(self.key(context, "permute"), self.input.cardinality())
         return lambda positions: gather(permutation(positions))
 
 
-def make_shuffle(source: Node, buffer_size: Any, seed: Any, reshuffle: Any) -> Node:
-    reshuffle = reshuffle is None or bool(reshuffle)
-    checked_seed = seed_argument(seed, pinned=not reshuffle)
+def make_shuffle(source: Node, buffer_size: Any, seed: Any, reshuffle: bool) -> Node:
+    checked_seed = seed if isinstance(seed, Unseeded) else seed_argument(seed)
     if buffer_size is None:
         return Permute(source, checked_seed, reshuffle)
     # As in tf.data, `shuffle(ds.cardinality())` buffers everything even where the length is not known.

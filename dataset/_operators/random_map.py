@@ -17,7 +17,7 @@ from feedline.iterators.keys import Seed, Unseeded, seed_argument
 from feedline.iterators.permutation import draws
 from feedline.iterators.plan import Node, count_upstream, hidden_shards, node
 from feedline.iterators.stream import Labels
-from feedline.iterators.transforms import Outcome, Transform, call_with, not_the_end
+from feedline.iterators.transforms import Outcome, Transform, call_with, first_call, not_the_end
 from feedline.iterators.workers.parallelism import parallelism
 
 
@@ -49,10 +49,12 @@ class _WithGenerators:
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
         words = draws(self.key, np.asarray(labels, np.int64)[:, None] * 4 + np.arange(4))
-        results, generator_for = [], _generator_maker()
+        results: list[Any] = []
+        elements, generators = block.elements(), map(_generator_maker(), words)
         try:
-            for element, state in zip(block.elements(), words, strict=True):
-                results.append(call_with(self.function, element, generator_for(state)))
+            function = first_call(self.function, results, elements[0], next(generators))
+            for element, generator in zip(elements[1:], generators, strict=True):
+                results.append(call_with(function, element, generator))
         except Exception as error:
             return ListBlock(results), not_the_end(error)
         return ListBlock(results), None

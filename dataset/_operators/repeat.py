@@ -13,7 +13,7 @@ from feedline.formats.arguments import integer
 from feedline.formats.blocks import Block, Rows, Selection
 from feedline.iterators.context import Context
 from feedline.iterators.indexed import ENDLESS, Counted, gather_by_owner
-from feedline.iterators.plan import INFINITE, UNKNOWN, Gather, Node, Operator, count_upstream, node, walk
+from feedline.iterators.plan import INFINITE, UNKNOWN, Gather, Node, Operator, node, walk
 from feedline.iterators.stream import Cursor, Stream
 
 _PASSES_KEPT_OPEN = 4
@@ -48,25 +48,38 @@ class Repeat(Operator):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         def open_pass(number: int, at: Cursor, last_was_empty: bool) -> Stream | None:
             # A random filter may empty one pass and not the next, so a counted repeat tries them all.
-            hopeless = last_was_empty and (self.count is None or self.input.cardinality() == 0)
+            hopeless = last_was_empty and (self.count is None or not self._may_vary())
             return None if hopeless or number == self.count else self.in_pass(context, number).open(self.input, at)
 
         block = self.input.whole()
         if block is None:
             return Chaining(context, cursor, open_pass)
         length = ENDLESS if (count := self.cardinality()) == INFINITE else count
-        return Counted(context, cursor, length, lambda a, b: Selection(block, np.arange(a, b) % len(block)))
+        each = len(block)
+
+        def mark(position: int) -> Cursor:
+            """The same as above, which is the way that runs if a `prefetch` is put in between."""
+            return (position, (position - 1) // each, ((position - 1) % each + 1,))
+
+        return Counted(context, cursor, length, lambda a, b: Selection(block, np.arange(a, b) % each), mark)
+
+    def _may_vary(self) -> bool:
+        return any(stage.random or stage.makes_children or stage.on_demand for stage in walk(self.input))
+
+    def lengths_that_matter(self) -> list[int]:
+        return [self.input.cardinality()]
 
     def in_pass(self, context: Context, number: int) -> Context:
         """The first pass has the order that the input has alone."""
-        return context.below("repeat", count_upstream(self), number) if number else context
+        inner = context._replace(repeats=context.repeats + 1)
+        return inner.below("repeat", context.repeats, number) if number else inner
 
     def indexable(self) -> bool:
         return self.input.indexable()
 
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:
         each = self.input.cardinality()
-        if each == INFINITE or not any(stage.random for stage in walk(self.input)):
+        if each == INFINITE or not self._may_vary():
             gather = context.gatherer(self.input, resources)
             return gather if each == INFINITE else lambda positions: gather(positions % each)
         passes: dict[int, tuple[Gather, ExitStack]] = {}

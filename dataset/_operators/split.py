@@ -15,7 +15,7 @@ from feedline._operators.filter import Selecting, keep_where
 from feedline._traps import refuse_varying_order
 from feedline.formats.arguments import integer
 from feedline.formats.blocks import Block, Rows
-from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.iterators.context import Context
 from feedline.iterators.indexed import Gathered
 from feedline.iterators.keys import derive_key
@@ -55,7 +55,8 @@ class Split(Operator):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if self.key is not None:
             return keep_where(context, self, cursor, self._has_key)
-        if context.can_index(self):
+        # Under `ignore_errors` too: a part that is shuffled by position must have the same members as one that is not.
+        if self.indexable():
             return Gathered(context, self, cursor, self.gatherer)
 
         def choose(chunk: Chunk) -> tuple[Block, Rows]:
@@ -97,7 +98,13 @@ class Split(Operator):
 
     def _has_key(self, *arguments: Any) -> bool:
         assert self.key is not None
-        encoded = ascii(encode_value(identity_of(self.key(*arguments)), "The key of split"))
+        key = self.key(*arguments)
+        try:
+            encoded = ascii(encode_value(identity_of(key), "The key"))
+        except CheckpointError:
+            raise InvalidArgumentError(
+                f"The key of split must be a number, a string, bytes or a tuple of them, not {key!r:.80}. Use str(key)."
+            ) from None
         return self.interval[0] <= (derive_key(self._hash_key, encoded) >> 11) * 2.0**-53 < self.interval[1]
 
 

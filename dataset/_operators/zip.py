@@ -5,12 +5,16 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Any
 
-from feedline.formats.blocks import tree_block
+import numpy as np
+
+from feedline._operators.filter import Selecting
+from feedline.formats.blocks import Block, Rows, StructBlock, tree_block
 from feedline.formats.structure import leaves, path_text, with_leaves
 from feedline.iterators.context import Context
+from feedline.iterators.gaps import gap_rows
 from feedline.iterators.plan import INFINITE, UNKNOWN, Combiner, Gather, node
 from feedline.iterators.reader import Reader
-from feedline.iterators.stream import Cursor, Output, Stream
+from feedline.iterators.stream import Chunk, Cursor, Output, Stream
 
 
 @node
@@ -36,7 +40,9 @@ class Zip(Combiner):
         return all(member.endless() for member in self.members)
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return _Zipping(context, self, cursor)
+        if not context.tolerances:
+            return _Zipping(context, self, cursor)
+        return Selecting(context, cursor, lambda at: _Zipping(context.acting("gap"), self, at), _whole_tuples)
 
     def indexable(self) -> bool:
         return all(member.indexable() for member in self.members)
@@ -44,6 +50,15 @@ class Zip(Combiner):
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gathers = [context.gatherer(member, resources) for member in self.members]
         return lambda positions: tree_block(with_leaves(self.structure, [gather(positions) for gather in gathers]))
+
+
+def _whole_tuples(chunk: Chunk) -> tuple[Block, Rows]:
+    gaps, blocks = [], [chunk.block]
+    while blocks:
+        block = blocks.pop()
+        blocks += block.children if isinstance(block, StructBlock) else []
+        gaps += gap_rows(block)
+    return chunk.block, np.delete(np.arange(len(chunk.block)), gaps)
 
 
 class _Zipping(Stream):

@@ -13,7 +13,7 @@ from feedline.formats.records import RecordFormat
 from feedline.iterators.calls import PAIR
 from feedline.iterators.context import Context
 from feedline.iterators.interleaving import DEFAULT_CYCLE, Interleaving
-from feedline.iterators.plan import AUTOTUNE, Node, Operator, node
+from feedline.iterators.plan import AUTOTUNE, Node, Operator, node, walk
 from feedline.iterators.run import probe_spec
 from feedline.iterators.specs import TensorSpec
 from feedline.iterators.stream import Cursor, Output, Stream
@@ -56,8 +56,9 @@ class Files(Operator):
         return (TensorSpec((), str), self.reading.record_spec) if self.reading.with_keys else self.reading.record_spec
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        if isinstance(self.input, Paths) and self.input.cardinality() == 1:
-            return self._one_file(self.input.paths[0]).open(context, cursor)
+        names = next(stage for stage in walk(self.input) if not stage.transparent)
+        if isinstance(names, Paths) and names.cardinality() == 1:
+            return self._one_file(names.paths[0]).open(context, cursor)
         threads = self.parallel_reads if self.cycle_length > 1 else 0
         return Interleaving(
             context,

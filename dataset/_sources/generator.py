@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.formats.blocks import ListBlock
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
+from feedline.formats.pickling import content_checksum
 from feedline.formats.stacking import as_array
 from feedline.formats.structure import Path, branch_of, copy_arrays, outline, path_text
 from feedline.iterators.context import Context
@@ -47,7 +48,7 @@ class Generator(Node):
         return {"args": " ".join(map(str, numbers))} if numbers else {}
 
     def content_key(self) -> str:
-        return repr([value for value in self.arguments if isinstance(value, str | bytes)])
+        return repr(list(map(content_checksum, self.arguments)))
 
     def spec(self) -> Any:
         return probe_spec(self) if self.signature is None else self.signature

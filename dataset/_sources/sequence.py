@@ -9,6 +9,7 @@ from typing import Any
 from feedline._operators.map import Map
 from feedline._sources.range import Range
 from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.pickling import content_checksum
 from feedline.formats.structure import copy_arrays
 from feedline.iterators.plan import Node, node
 from feedline.iterators.workers.parallelism import SERIAL
@@ -29,6 +30,10 @@ class FromSequence(Map):
     @property
     def name(self) -> str:
         return "from_sequence"
+
+    def content_key(self) -> str:
+        assert isinstance(self.function, _Lookup)
+        return str(content_checksum(self.function.sequence))
 
     def details(self) -> dict[str, Any]:
         assert isinstance(self.function, _Lookup)

@@ -34,7 +34,7 @@ class Backend(Protocol):
 
 class Dispatcher:
     def __init__(self, context: Context, job: Job, parallelism: Parallelism, stage: str) -> None:
-        self._job = job
+        self._job, self._shared = job, context.shared
         self._pool: ThreadPool[Result] | None = None
         if not parallelism or context.shared.serial:
             self._pacer = Pacer()
@@ -73,6 +73,7 @@ class Dispatcher:
         pool, count = self._pool, len(block)
         if pool is None or not (width := self._resized(pool)):
             return self._run_here(block, labels)
+        self._shared.short_of_work |= count < 2 * width * self._pacer.rows
         size = min(self._pacer.rows, -(-count // width))
         parts = [(start, block.slice(start, start + size)) for start in range(0, count, size)]
         tasks = [pool.submit(partial(self._backend.run, part, labels[start : start + size])) for start, part in parts]

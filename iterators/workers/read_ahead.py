@@ -6,9 +6,11 @@ import threading
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 
+from feedline.formats.blocks import concatenate
 from feedline.iterators.context import Shared
 from feedline.iterators.pacing import Pacer
 from feedline.iterators.plan import AUTOTUNE
+from feedline.iterators.reader import joined_mark
 from feedline.iterators.scope import Cancelled, Scope, join_briefly, start_thread
 from feedline.iterators.stream import Chunk, Output, Stream
 from feedline.iterators.workers.parallelism import BYTE_BUDGET
@@ -73,11 +75,21 @@ class ReadAhead(Stream):
                 if self._error is not None:
                     raise self._error
                 return None
-            chunk, nbytes = self._chunks.popleft()
-            self._rows -= chunk.stop - chunk.start
-            self._bytes -= nbytes
+            # A generator's elements come one a chunk, and are handed over together.
+            chunks = [self._pop()]
+            while self._chunks and self._chunks[0][0].stop <= self.position + limit and self._shared.on_demand:
+                chunks.append(self._pop())
             self._changed.notify()
-        return chunk.block, chunk.mark
+        if len(chunks) == 1:
+            return chunks[0].block, chunks[0].mark
+        stops, marks = [chunk.stop for chunk in chunks], [chunk.mark for chunk in chunks]
+        return concatenate([chunk.block for chunk in chunks]), joined_mark(stops, marks)
+
+    def _pop(self) -> Chunk:
+        chunk, nbytes = self._chunks.popleft()
+        self._rows -= chunk.stop - chunk.start
+        self._bytes -= nbytes
+        return chunk
 
     def _fill(self) -> None:
         pacer = Pacer()

@@ -185,3 +185,23 @@ def test_windows_have_a_dataset_for_each_leaf():
 def test_group_by_window_as_a_function_for_apply():
     grouped = D.range(7).apply(fl.group_by_window(lambda x: "odd" if x % 2 else "even", lambda _, w: w.batch(9), 3))
     assert plain(grouped) == [[0, 2, 4], [1, 3, 5], [6]]
+
+
+def test_64_bit_hashes_keep_their_digits():
+    large = 2**63 + 1
+    assert (
+        plain(D.from_tensor_slices([large, 1]).batch(2)) == plain(D.from_sequence([large, 1]).batch(2)) == [[large, 1]]
+    )
+    assert plain(D.from_sequence([[large], [-1]]).batch(2)) == [[[large], [-1]]]
+    assert plain(D.from_sequence([[large, 1], [2]]).padded_batch(2)) == [[[large, 1], [2, 0]]]
+
+
+def test_a_mask_is_not_lost_silently():
+    with pytest.raises(fl.InvalidArgumentError, match="filled"):
+        list(D.from_sequence([np.ma.array([1, 2], mask=[0, 1])]).batch(1))
+
+
+def test_only_the_first_axis_is_padded_to_a_buckets_boundary():
+    frames = D.range(1, 5).map(lambda n: np.ones((n, 3)))
+    (batch,) = frames.bucket_by_sequence_length(len, [10], [4, 4], pad_to_bucket_boundary=True)
+    assert batch.shape == (4, 9, 3)

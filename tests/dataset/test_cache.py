@@ -148,3 +148,15 @@ def test_a_killed_pass_leaves_nothing_and_two_processes_may_fill_at_once(tmp_pat
     assert [filler.wait() for filler in [subprocess.Popen([*command, "-1"]) for _ in range(2)]] == [0, 0]
     assert os.listdir(tmp_path) == ["cache"]
     assert subprocess.run([*command, "0"]).returncode == 0
+
+
+def test_other_sequences_and_arguments_make_a_cache_stale(tmp_path):
+    for data in (["a", "b"], ["c", "d"]):
+        assert list(D.from_sequence(data).cache(tmp_path / "sequence")) == data
+        assert list(D.from_generator(iter, args=(data,)).cache(tmp_path / "generator")) == data
+
+
+def test_a_reader_that_stops_at_the_known_end_fills_the_cache(filename):
+    calls = []
+    list(D.zip(D.range(10), counted(calls, D.range(10)).cache(filename)).repeat(3))
+    assert len(calls) == 10

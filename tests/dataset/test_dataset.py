@@ -3,7 +3,7 @@
 import copy
 import pickle
 import threading
-from collections import namedtuple
+from collections import Counter, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -227,3 +227,60 @@ def test_the_harness_catches_a_pipeline_that_does_not_resume():
     counter = iter(range(10**6))
     with pytest.raises(AssertionError, match="After a restore at element 0"):
         assert_resumable(D.range(5).map(lambda _: next(counter)))
+
+
+def fail_on_2_and_3(x):
+    return 1 // 0 if x in (2, 3) else x
+
+
+@pytest.mark.parametrize("source", [D.range(9), D.from_generator(lambda: range(9))])
+def test_ignore_errors_drops_whole_tuples_of_a_zip(source):
+    left = source.map(fail_on_2_and_3).prefetch(2).random_map(lambda x, rng: 1 // 0 if x == 7 else x, 0, 2)
+    ds = D.zip({"x": left, "y": (source, source.map(lambda x: 1 // 0 if x == 5 else x))}).ignore_errors()
+    assert plain(ds) == [{"x": x, "y": (x, x)} for x in (0, 1, 4, 6, 8)]
+    assert_resumable(ds)
+    with pytest.raises(ZeroDivisionError, match="out of step"):
+        list(D.zip(left.batch(2), source.batch(2)).ignore_errors())
+    assert plain(D.zip(left.ignore_errors(), source))[2] == (4, 2)
+
+
+def test_split_stays_disjoint_under_ignore_errors():
+    train, validation = D.range(200).map(fail_on_2_and_3).split([0.8, 0.2])
+    found = plain(train.shuffle(seed=0).ignore_errors()) + plain(validation.ignore_errors())
+    assert sorted(found) == [0, 1, *range(4, 200)]
+
+
+@pytest.mark.parametrize("wrap", [lambda a: a, lambda a: a[:1], lambda a: {"k": (0, a)}])
+@pytest.mark.parametrize("random", [False, True])
+def test_a_function_may_reuse_its_output_buffer(wrap, random):
+    buffer = np.zeros(2)
+
+    def fill(x, *_):
+        buffer[:] = x
+        return wrap(buffer)
+
+    ds = D.range(100).random_map(fill) if random else D.range(100).map(fill)
+    assert plain(ds) == plain(wrap(np.full(2, x)) for x in range(100))
+
+
+def test_fresh_results_are_not_copied():
+    made = []
+
+    def crop(row):
+        fresh = np.zeros(9)
+        made.append((fresh.ctypes.data, row.ctypes.data))
+        return {"fresh": fresh[:3], "given": (row[:1],)}
+
+    found = list(D.from_tensor_slices(np.zeros((20, 2))).map(crop))
+    assert [(row["fresh"].ctypes.data, row["given"][0].ctypes.data) for row in found] == made
+
+
+def test_a_counter_stays_a_counter():
+    def count(counts, x):
+        counts.update([int(x) % 2])
+        return counts
+
+    assert D.range(10).reduce(Counter(), count) == {0: 5, 1: 5}
+    ds = D.range(6).scan(Counter(), lambda counts, x: (count(counts, x), counts[0]))
+    assert list(ds) == [1, 1, 2, 2, 3, 3]
+    assert_resumable(ds)

@@ -196,3 +196,22 @@ def test_replaying_a_seeded_dataset_warns_once():
         assert list(ds) == expected
     with warnings.catch_warnings(action="error"):
         list(ds)
+
+
+@pytest.mark.filterwarnings("ignore:cache after")
+def test_an_order_drawn_at_the_build_holds_under_a_cache_and_a_placeholder(tmp_path):
+    ds = D.range(100).shuffle(100, reshuffle_each_iteration=False)
+    for filename in (None, tmp_path / "cache"):
+        assert sorted(plain(ds.take(20).cache(filename)) + plain(ds.skip(20))) == list(range(100))
+    size, it, found = fl.placeholder(np.int64), fl.Iterator.from_structure(np.int64), []
+    fed = D.range(100).shuffle(size, reshuffle_each_iteration=False)
+    for part in (fed.take(20), fed.skip(20)):
+        it.make_initializer(part)({size: 100})
+        found += it
+    assert sorted(found) == list(range(100))
+
+
+def test_repeats_before_a_shuffle_do_not_put_it_out_of_step():
+    labels = D.from_tensors(0).repeat(50) + D.from_tensors(1).repeat(50)
+    pairs = D.zip(*[ds.shuffle(100, seed=0).repeat(2) for ds in (D.range(100), labels)])
+    assert all(x // 50 == label for x, label in pairs)

@@ -255,3 +255,20 @@ def test_a_kill_during_a_save_leaves_the_old_checkpoint_or_the_new(tmp_path, run
     assert run_python(script, dies_in, check=False).returncode == 9
     it = iter(D.range(9))
     assert fl.Saver({"train": it}).restore(tmp_path / "saved") == next(it) == (dies_in == "remove")
+
+
+@pytest.mark.parametrize("chain", [lambda ds: ds.shuffle(seed=0), lambda ds: (ds + D.range(9)).shard(1, 0)])
+def test_a_larger_repeat_count_is_refused_where_it_would_move_positions(chain):
+    with pytest.raises(fl.CheckpointError, match="repeat count"):
+        restored(chain(D.range(10).repeat(3)), advanced(chain(D.range(10).repeat(2)), 15))
+
+
+def test_prefetch_may_be_added_anywhere(tmp_path):
+    names, numbers = D.list_files(write_shards(tmp_path, [9]), shuffle=False), D.range(4)
+    for build in (
+        lambda ahead: ahead(numbers).repeat(2),
+        lambda ahead: values(fl.TFRecordDataset(ahead(names))),
+        lambda ahead: ahead(numbers + numbers) + numbers,
+    ):
+        first = advanced(build(lambda ds: ds), 5)
+        assert list(restored(build(D.prefetch), first)) == list(first)

@@ -204,3 +204,17 @@ def test_container_quotas_are_read(tmp_path, files, membership, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert cgroup_quota(str(tmp_path), str(tmp_path / "membership")) == expected
+
+
+def test_workers_are_kept_busy_when_elements_are_read_by_position():
+    lock, running, most = threading.Lock(), set(), []
+
+    def slow(x):
+        with lock:
+            running.add(x)
+            most.append(len(running))
+        threading.Event().wait(0.06)
+        running.remove(x)
+
+    list(D.range(64).map(slow, 8).shuffle(seed=0))
+    assert max(most) == 8

@@ -20,9 +20,10 @@ END = object()
 class Place(NamedTuple):
     epoch: int = 0
     path: tuple = ()
+    repeats: int = 0
 
     def below(self, *step):
-        return Place(self.epoch, (*self.path, step))
+        return self._replace(path=(*self.path, step))
 
     def key(self, seed, *parts, varies=True):
         return derive_key(seed, parts, self.epoch, self.path) if varies else derive_key(seed, parts)
@@ -155,9 +156,9 @@ def _buckets(values, sizes):
 
 
 def _repeat(pipeline, place, passes):
-    depth = _alike(pipeline, ["repeat", "forever"])
+    inner = place._replace(repeats=place.repeats + 1)
     for number in passes:
-        elements = list(run(pipeline[1], place.below("repeat", depth, number) if number else place))
+        elements = list(run(pipeline[1], inner.below("repeat", place.repeats, number) if number else inner))
         if not elements and pipeline[0] == "forever":
             return
         yield from elements
