@@ -15,7 +15,7 @@ from feedline.formats.blocks import BLOCK_BYTES, Block, Rows, StructBlock
 from feedline.formats.compression import check_compression_type, open_stream
 from feedline.formats.csv_columns import convert, gaps_in
 from feedline.formats.csv_options import CsvOptions, Schema
-from feedline.formats.csv_rows import TOO_LONG, UNDECODABLE, Cut, cut, frame
+from feedline.formats.csv_rows import NEVER_CLOSED, TOO_LONG, UNDECODABLE, Cut, cut, frame
 from feedline.formats.csv_sniffing import Unreadable
 from feedline.formats.csv_survey import Survey, survey
 from feedline.formats.csv_text import SAMPLE_BYTES, detect_layout, whole_lines
@@ -26,6 +26,8 @@ from feedline.formats.stream_format import resume_at
 from feedline.formats.streams import StreamDamage, Window
 from feedline.formats.structure import Branch
 from feedline.formats.table_errors import BadRowError
+
+_MOST_HEADING_LINES = 1 << 16
 
 OnDamage = Callable[[DataLossError], None]
 
@@ -92,7 +94,8 @@ class _Reading:
             data = window.peek(size + 1)
             final = window.at_end and len(data) <= size
             text, ends = whole_lines(data[:size], layout, final)
-            last_try = len(data) <= size or size >= self._longest_wait
+            hopeless = size >= 16 * SAMPLE_BYTES and len(ends) > _MOST_HEADING_LINES
+            last_try = len(data) <= size or size >= self._longest_wait or hopeless
             if last_try or len(ends) > (options.skip_header_lines or 0) + options.has_header:
                 found = survey(text, final, options, self._csv.schema, layout.lone_return_ends_line, self._path)
                 if found is not None and (last_try or not found.guessed):
@@ -105,7 +108,7 @@ class _Reading:
                 if len(data) <= size:
                     window.fill()
                 if last_try:
-                    raise Unreadable(TOO_LONG, len(ends))
+                    raise Unreadable(NEVER_CLOSED if hopeless else TOO_LONG)
             del data, text
             size = min(4 * size, max(self._longest_wait, SAMPLE_BYTES))
 
@@ -129,17 +132,41 @@ class _Reading:
                 window.advance(int(ends[lines - 1]))
                 self._lines += lines
                 span = BLOCK_BYTES
-            elif final:
+                continue
+            del text
+            if final:
                 return
-            elif min(span, len(window.data)) >= self._longest_wait:
-                self._on_damage(self._bad_row(0, TOO_LONG))
-                pass_line(window, layout)
-                self._rows, self._lines, span = self._rows + 1, self._lines + 1, BLOCK_BYTES
+            if min(span, len(window.data)) >= self._longest_wait:
+                self._drop_line(TOO_LONG)
+                span = BLOCK_BYTES
+            elif len(ends) and (problem := self._await_quote(int(ends[-1]))):
+                self._drop_line(problem)
+                span = BLOCK_BYTES
             elif len(window.data) >= span:
                 span = min(2 * span, self._longest_wait)
             else:
-                del text
                 window.fill(span)
+
+    def _drop_line(self, problem: str) -> None:
+        self._on_damage(self._bad_row(0, problem))
+        pass_line(self._window, self._layout)
+        self._rows, self._lines = self._rows + 1, self._lines + 1
+
+    def _await_quote(self, searched: int) -> str | None:
+        """Reads on until a quote might close the open field, without cutting lines. Says why if none comes."""
+        window, quote = self._window, max('"'.encode(str(self._layout.encoding)))
+        while searched < self._longest_wait:
+            if searched < len(window.data):
+                piece = window.data[searched : searched + SAMPLE_BYTES]
+                if quote in piece.tobytes():
+                    return None
+                searched += len(piece)
+                del piece
+            elif window.at_end:
+                return NEVER_CLOSED
+            else:
+                window.fill(self._longest_wait)
+        return TOO_LONG
 
     def _deliver(self, found: Survey, rows: Cut, ends: Rows) -> Iterator[Records]:
         count = len(ends)

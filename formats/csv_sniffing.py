@@ -141,6 +141,12 @@ def find_header(rows: list[Row], *, titles: bool, presumed: bool) -> Row | None:
             "pass skip_header_lines with the number of lines above the header, and field_delim",
             header.first,
         )
+    if titles and _may_name_groups(header.cells, body):
+        raise Unreadable(
+            f"{shown} may be the header, or name groups of the columns in the next row; "
+            "pass skip_header_lines with the number of lines above the header",
+            header.first,
+        )
     if presumed and _looks_like_data(header.cells, body):
         raise Unreadable(
             f"the first row, {shown}, looks like data; pass header=True if it names the columns, and otherwise "
@@ -190,6 +196,14 @@ def _looks_like_data(names: list[str], body: list[list[str]]) -> bool:
     # A label such as "spam" beside a sentence.
     recurs = any(name and column.count(name) > 1 for name, column in zip(names, columns, strict=True))
     return recurs and max(map(len, names)) > 40
+
+
+def _may_name_groups(names: list[str], body: list[list[str]]) -> bool:
+    """Some names are missing, and the next row is all words, even above numbers."""
+    if not body or not names[0].strip() or all(map(str.strip, names)):
+        return False
+    all_words = all(cell.strip() and not _NUMBER.fullmatch(cell) for cell in body[0])
+    return all_words and any(map(_is_numeric, zip(*body[1:], strict=True)))
 
 
 def _is_numeric(column: tuple[str, ...]) -> bool:

@@ -88,6 +88,7 @@ def test_files_as_people_save_them(write, content):
         ("1.5,2\n3.5,4\n", "header=True", {"column_names": ["a", "b"]}, {"a": 1.5, "b": 2}),
         ("a,b;c\nd,e;f\n", "field_delim", {"field_delim": ";"}, {"a,b": "d,e", "c": "f"}),
         ("tags\nx|y\nz|w\n", "field_delim", {"field_delim": ","}, {"tags": "x|y"}),
+        ("who,,how much\na,b,c\nx,y,1\n", "skip_header_lines", {"skip_header_lines": 1}, {"a": "x", "b": "y", "c": 1}),
         ("a,a\n1,2\n", "column_names", {"header": True, "column_names": ["a", "b"]}, {"a": 1, "b": 2}),
         ("a\nШлюз\n".encode("cp1251"), "line 2.*encoding=", {"encoding": "cp1251"}, {"a": "Шлюз"}),
         ("a\nBiałystok\n".encode("cp1250"), "encoding=", {"encoding": "cp1250"}, {"a": "Białystok"}),
