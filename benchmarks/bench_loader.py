@@ -40,6 +40,15 @@ def small_tensors():
     return Rows()
 
 
+def small_tensor_pairs():
+    """Nearly all the time goes on the dataset's own indexing of tensors, which no loader can speed up."""
+    import torch
+
+    dataset = small_tensors()
+    dataset.labels = torch.tensor(dataset.labels)
+    return dataset
+
+
 def images(dtype):
     import torch
 
@@ -127,6 +136,7 @@ BENCHMARKS = [
         for name, measure, make_dataset, peer, at_least in [
             ("loader_small", epoch_rate, small_samples, "torch", 1.2),
             ("loader_tensors", epoch_rate, small_tensors, "torch", 1.2),
+            ("loader_tensor_pairs", epoch_rate, small_tensor_pairs, "torch", 1.2),
             ("loader_images", epoch_rate, lambda: images(np.uint8), "torch", 1.0),
             ("loader_floats", epoch_rate, lambda: images(np.float32), "torch", 1.0),
             ("loader_resume", resume_rate, small_samples, "torchdata", 1.0),

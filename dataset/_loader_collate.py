@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +16,10 @@ _DTYPES = frozenset(map(np.dtype, "? u1 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()))  
 _PYTHON_NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 _NUMPY_NUMBERS = {dtype.type: dtype for dtype in _DTYPES}
 _NUMBERS: dict[type, np.dtype[Any]] = {**_PYTHON_NUMBERS, **_NUMPY_NUMBERS}
+_ARRAY_DTYPES: dict[Any, np.dtype[Any]] = {torch.from_numpy(np.empty(0, dtype)).dtype: dtype for dtype in _DTYPES}
+_LARGE_BYTES = 1 << 16
+# A view of an array may free no memory, and then gains only from torch's threads.
+_LARGE_VIEW_BYTES = 1 << 18
 _default_collate: Callable[[Any], Any] = torch_collate.default_collate
 _dtype = attrgetter("dtype")
 
@@ -47,6 +52,79 @@ def _collated(samples: list[Any] | tuple[Any, ...]) -> Any:
     if (kind is np.ndarray or kind is np.memmap) and first.dtype in _DTYPES and len(set(map(_dtype, samples))) == 1:
         return torch.from_numpy(np.array(samples, first.dtype, order="C"))
     return None
+
+
+def load_and_collate(dataset: Any, indices: Any) -> Any:
+    """Copies each large field into the batch as its sample is loaded, and lets go of it.
+
+    Its memory then serves the next sample, still in the cache. A whole batch of samples would be returned to the
+    system each time, and faulting those pages in again costs more than everything else.
+    """
+    if type(indices) is not list or not indices:
+        return collate_tensors([dataset[index] for index in indices])
+    first = dataset[indices[0]]
+    kind = type(first)
+    bare = kind is not tuple and kind is not list and kind is not dict
+    fields = [(0, first)] if bare else first.items() if kind is dict else enumerate(first)
+    columns = {key: _Column(value, len(indices)) for key, value in fields if _is_large(value)}
+    if not columns:
+        return collate_tensors([first, *[dataset[index] for index in indices[1:]]])
+    samples = []
+    for row, index in enumerate(indices):
+        sample = dataset[index] if row else first
+        if type(sample) is kind:
+            sample = [sample] if bare else sample.copy() if kind is dict else list(sample)
+            for key, column in columns.items():
+                with suppress(LookupError):
+                    sample[key] = column.put(row, sample[key])
+        elif bare:
+            sample = [sample]
+        samples.append(sample)
+    whole = {key: column.batch for key, column in columns.items() if column.filled == len(samples)}
+    for sample in samples:
+        for key in whole:
+            sample[key] = 0
+    batch = collate_tensors(samples)
+    for key, tensor in whole.items():
+        batch[key] = tensor
+    return batch[0] if bare else batch
+
+
+def _is_large(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.nbytes >= (_LARGE_BYTES if value.base is None else _LARGE_VIEW_BYTES) and value.dtype in _DTYPES
+    if type(value) is not torch.Tensor or value.is_nested or value.layout is not torch.strided:
+        return False
+    # A view most likely shows data that the dataset keeps, so letting go of it would free nothing.
+    return value.nbytes >= _LARGE_BYTES and value._base is None and _is_plain(value)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.dtype in _ARRAY_DTYPES and tensor.is_cpu and not tensor.requires_grad
+
+
+class _Column:
+    """One large field of a batch that is being filled."""
+
+    def __init__(self, example: Any, length: int) -> None:
+        self._kind = (type(example), example.dtype, example.shape)
+        self._array = np.empty((length, *example.shape), _ARRAY_DTYPES.get(example.dtype, example.dtype))
+        self.batch, self.filled = torch.from_numpy(self._array), 0
+        self._rows = self.batch.unbind()
+
+    def put(self, row: int, value: Any) -> Any:
+        """What stands for `value` from now on: its row of the batch, or itself if it does not fit."""
+        if not _is_large(value) or (type(value), value.dtype, value.shape) != self._kind:
+            return value
+        self.filled += 1
+        if type(value) is torch.Tensor:
+            return self._rows[row].copy_(value)
+        if value.flags.c_contiguous and value.flags.writeable:
+            # torch copies on several threads.
+            self._rows[row].copy_(torch.from_numpy(value))
+        else:
+            self._array[row] = value
+        return self._array[row]
 
 
 def holds_only_tensors(dataset: Any) -> bool:

@@ -74,7 +74,7 @@ class Fetch:
 class FetchByIndex(Fetch):
     """For a map-style dataset."""
 
-    # Given the dataset and the indices, makes the same batch without making the samples.
+    # Given the dataset and the indices, makes the same batch in a quicker way.
     shortcut: Callable[[Any, Any], Any] | None = None
 
     def _batch(self, epoch: int, number: int, indices: Any) -> Any:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from feedline._loader_fetch import Fetch
+from feedline._loader_fetch import Fetch, FetchMapped
 from feedline._operators.batch import Batch
 from feedline._operators.map import Map
 from feedline._sources.sequence import FromSequence
@@ -102,6 +102,8 @@ class _OnDemand(Relay):
     def __init__(self, context: Context, stage: Load, cursor: Cursor) -> None:
         super().__init__(context.scope, context.open(stage.input, cursor))
         self._fetch, self._epoch = stage.fetch.one, context.epoch
+        # The iterator then measures no batches. A `Dataset` upstream may have threads that should go on reading ahead.
+        context.shared.on_demand |= not isinstance(stage.fetch, FetchMapped)
 
     def _produce(self, limit: int) -> Output | None:
         chunk = self._upstream.read(1)

@@ -29,6 +29,7 @@ from feedline._loader_collate import (
     gather_rows,
     has_custom_rules,
     holds_only_tensors,
+    load_and_collate,
     stack_in_private_memory,
 )
 from feedline._loader_fetch import Fetch
@@ -154,7 +155,11 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
         return self.collate_fn
 
     def _shortcut(self) -> Callable[[Any, Any], Any] | None:
-        return gather_rows if self._collation() is collate_tensors and holds_only_tensors(self.dataset) else None
+        if self._collation() is not collate_tensors:
+            return None
+        if holds_only_tensors(self.dataset):
+            return gather_rows
+        return None if getattr(self.dataset, "__getitems__", None) else load_and_collate
 
     def _draw_order_seed(self) -> int:
         # A look at the next draw, so that `torch.manual_seed` decides the order and `state_dict` disturbs nothing.

@@ -27,6 +27,7 @@ from feedline.iterators.workers.threads import Task, ThreadPool
 
 _TASK_SECONDS = 0.025
 _ROUNDS_AHEAD = 3
+_ADVICE = "That includes the dataset. Open its files, locks and connections on first use, or use num_workers=0."
 # A busy worker gets this long to finish when its crew stops. It is then kept warm, and otherwise killed.
 _GRACE_SECONDS = 0.2
 # One that is still importing gets longer if another is up, since the next epoch would have to wait for it anyway.
@@ -61,7 +62,7 @@ class Crew:
 
     def start(self) -> list[_Member]:
         if self._scope is None or self._scope.cancelled:
-            job, scope = Broadcast(pack_job(self._job, self.stage)), Scope()
+            job, scope = Broadcast(pack_job(self._job, self.stage, _ADVICE)), Scope()
             self._scope = scope
             backends = [ProcessBackend(scope, job, self.stage, n, retries=self._retries) for n in range(self.size)]
             self._members = [_Member(scope, backend) for backend in backends]

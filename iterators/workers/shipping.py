@@ -20,6 +20,7 @@ from feedline.iterators.transforms import Job, Result
 from feedline.iterators.workers.reducers import dumps, loads_from_parent
 
 _OUT_OF_BAND_BYTES = 1 << 15
+_ADVICE = 'Open files, locks and connections inside the function and not around it, or use executor="thread".'
 
 
 class Parcel(NamedTuple):
@@ -48,13 +49,12 @@ def pack(value: Any, *, to_parent: bool = False) -> Parcel:
     return Parcel(dumps(value, keep_in_band, to_parent=to_parent), buffers)
 
 
-def pack_job(job: Job, stage: str) -> Parcel:
+def pack_job(job: Job, stage: str, advice: str = _ADVICE) -> Parcel:
     try:
         return pack(job)
     except Exception as error:
         raise InvalidArgumentError(
-            f"The function of {stage} cannot be pickled for worker processes ({error}). Open files, locks and "
-            'connections inside the function and not around it, or use executor="thread".'
+            f"The function of {stage} cannot be pickled for worker processes ({error}). {advice}"
         ) from error
 
 

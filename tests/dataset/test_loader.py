@@ -232,6 +232,11 @@ def test_an_error_follows_the_good_batches_and_the_state_is_before_it(workers, r
     assert np.concatenate(good + rest).tolist() == list(range(400))
 
 
+def test_a_dataset_that_cannot_be_pickled_is_refused_with_the_fix():
+    with pytest.raises(fl.InvalidArgumentError, match=r"cannot be pickled.*lock.*num_workers=0"):
+        list(fl.DataLoader([threading.Lock()], num_workers=1))
+
+
 def test_a_killed_worker_loses_nothing(tmp_path):
     def dies_once(index):
         if index == 50 and not (tmp_path / "died").exists():

@@ -156,6 +156,37 @@ def test_collation_gives_torchs_result_or_its_error(samples, copies):
     assert outcome(DataLoader) == outcome(data.DataLoader)
 
 
+IMAGE = np.arange(1 << 16, dtype=np.float64).reshape(256, 256)
+LARGE = [
+    IMAGE,
+    IMAGE.T,
+    IMAGE.astype(np.int64),
+    IMAGE[1:],
+    torch.tensor(IMAGE),
+    torch.tensor(IMAGE, requires_grad=True),
+]
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda x: x, lambda x: (x, 1, x), lambda x: {"a": "s", "b": x}], ids=["x", "()", "{}"]
+)
+def test_large_fields_collate_as_in_torch_even_where_samples_disagree(wrap):
+    def outcome(kind, samples):
+        try:
+            (batch,) = kind(samples, batch_size=3)
+        except Exception as error:
+            return type(error)
+        fields, structure = torch.utils._pytree.tree_flatten(batch)
+        return structure, [
+            (x.dtype, x.requires_grad, x.detach().numpy().tobytes()) for x in fields if torch.is_tensor(x)
+        ]
+
+    for first in LARGE:
+        for other in [*(wrap(x + 1) for x in LARGE), (), {}]:
+            samples = [wrap(first), other, wrap(first * 2)]
+            assert outcome(DataLoader, samples) == outcome(data.DataLoader, samples)
+
+
 SAMPLERS = {
     "list": lambda: {"sampler": [3, 1, 1, 8], "batch_size": 3},
     "random": lambda: {"sampler": data.RandomSampler(range(9)), "batch_size": 2},
