@@ -31,7 +31,8 @@ class CsvDataset(FileDataset[Any]):
     Other columns are int64, float64 or str, as the start of the first file shows, and an empty number is None. The
     delimiter, the encoding, `decimal` and `thousands` are detected unless they are given.
 
-    >>> _ = open("prices.csv", "w").write("item;price\\ntea;2,5\\nrice;\\n")
+    >>> from pathlib import Path
+    >>> _ = Path("prices.csv").write_text("item;price\\ntea;2,5\\nrice;\\n")
     >>> [(row["item"], row["price"] and float(row["price"])) for row in fl.CsvDataset("prices.csv")]
     [('tea', 2.5), ('rice', None)]
     >>> next(iter(fl.CsvDataset("prices.csv", ["", 0.0], header=True).batch(2)))
@@ -125,7 +126,8 @@ class ParquetDataset(FileDataset[dict[str, Any]]):
 class JsonLinesDataset(FileDataset[dict[str, Any]]):
     """The objects of JSON Lines files, as the dicts that `json.loads` gives. Blank lines are skipped.
 
-    >>> _ = open("data.jsonl", "w").write('{"text": "hi", "ids": [1, 2]}\\n')
+    >>> from pathlib import Path
+    >>> _ = Path("data.jsonl").write_text('{"text": "hi", "ids": [1, 2]}\\n')
     >>> list(fl.JsonLinesDataset("data.jsonl"))
     [{'text': 'hi', 'ids': [1, 2]}]
     """

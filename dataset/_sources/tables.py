@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import field
+from itertools import islice
 from typing import Any
 
 from feedline._sources.files import Files, Reading
@@ -22,7 +23,7 @@ from feedline.iterators.stream import Cursor, Stream
 Learn = Callable[[Any, Iterator[str], Callable[[DataLossError], None]], tuple[RecordFormat, Any]]
 
 # These only choose among their input's elements, or reorder them.
-_CHOOSERS = frozenset({"shuffle", "repeat", "shard", "take", "skip", "split", "prefetch", "cache", "with_epoch"})
+_CHOOSERS = frozenset({"shuffle", "repeat", "shard", "take", "skip", "split", "cache", "with_epoch"})
 # So many files with no rows are passed over before the search for columns ends; the paths may be endless.
 _MOST_FILES = 1000
 
@@ -64,11 +65,11 @@ class TableFiles(Files):
 def _first_paths(plan: Node) -> Generator[str, None, None]:
     """The paths as they were listed, before any shuffle or shard, so that every epoch and rank finds one schema."""
     for stage in walk(plan):
-        if isinstance(stage, InMemory) or stage.name not in _CHOOSERS:
+        if isinstance(stage, InMemory) or not (stage.transparent or stage.name in _CHOOSERS):
             plan = stage
             break
-    paths: OneShotIterator[Any]
-    with OneShotIterator(plan, 0) as paths:
-        for _, path in zip(range(_MOST_FILES), paths, strict=False):
+    paths: OneShotIterator[Any] = OneShotIterator(plan, 0)
+    with paths:
+        for path in islice(paths, _MOST_FILES):
             if isinstance(path, str | bytes | os.PathLike):
                 yield os.fsdecode(path)
