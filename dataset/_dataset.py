@@ -39,7 +39,7 @@ from feedline._sources.in_memory import make_slices, make_tensors
 from feedline._sources.paths import make_file_list
 from feedline._sources.range import make_counter, make_range
 from feedline._sources.sequence import make_sequence
-from feedline._traps import replays_its_order, warn_of_replay
+from feedline._traps import warn_if_replayed
 from feedline.formats.arguments import function, integer
 from feedline.formats.batching import dense_batches, ragged_batches
 from feedline.formats.errors import InvalidArgumentError
@@ -52,7 +52,7 @@ from feedline.iterators.iterator import Iterator
 from feedline.iterators.keys import seed_argument
 from feedline.iterators.lookup import element_at
 from feedline.iterators.one_shot import OneShotIterator
-from feedline.iterators.placeholders import Placeholder, build_or_defer
+from feedline.iterators.placeholders import Placeholder, build_or_defer, fed_separately
 from feedline.iterators.plan import AUTOTUNE, INFINITE, Node, refreshed
 from feedline.iterators.specs import Described, TensorSpec
 from feedline.iterators.transforms import not_the_end
@@ -82,7 +82,6 @@ class Dataset(Described, Generic[T_co]):
     # Set by `with_epoch`.
     _epoch: int | None = None
     _spec: Any = None
-    _times_played = 0
 
     def __init__(self) -> None:
         raise TypeError("A Dataset starts from a source, such as Dataset.from_tensor_slices or fl.TFRecordDataset")
@@ -154,8 +153,8 @@ class Dataset(Described, Generic[T_co]):
         file_pattern: Any, shuffle: bool = True, seed: Count | None = None, *, name: str | None = None
     ) -> Dataset[str]:
         """The paths that match, sorted and then shuffled anew in each epoch. No match is an error."""
-        shuffled, spec = shuffle is None or shuffle, TensorSpec((), str)
-        return _dataset(build_or_defer("list_files", make_file_list, (), file_pattern, shuffled, seed, spec=spec))
+        arguments = (fed_separately(file_pattern), shuffle is None or shuffle, seed)
+        return _dataset(build_or_defer("list_files", make_file_list, (), *arguments, spec=TensorSpec((), str)))
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset[Any]:
@@ -484,8 +483,7 @@ class Dataset(Described, Generic[T_co]):
     # Running
 
     def __iter__(self) -> Iterator[T_co]:
-        watched = self._epoch is None and self._times_played < 2
-        return OneShotIterator(self._plan, self._epoch or 0, self._count_play if watched else None)
+        return OneShotIterator(self._plan, self._epoch or 0, self._count_play if self._epoch is None else None)
 
     def make_one_shot_iterator(self) -> Iterator[T_co]:
         """`iter(self)`."""
@@ -590,9 +588,7 @@ class Dataset(Described, Generic[T_co]):
         return OneShotIterator(self._plan, self._epoch or 0)
 
     def _count_play(self) -> None:
-        self._times_played += 1
-        if self._times_played == 2 and replays_its_order(self._plan):
-            warn_of_replay()
+        warn_if_replayed(self._plan)
 
 
 def group_by_window(

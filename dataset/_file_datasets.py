@@ -16,7 +16,7 @@ from feedline.formats.random_access import Catalog
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, RecordFormat
 from feedline.formats.text import TextFormat
 from feedline.formats.tfrecord import TFRecordFormat
-from feedline.iterators.placeholders import build_or_defer
+from feedline.iterators.placeholders import build_or_defer, fed_separately
 from feedline.iterators.specs import TensorSpec
 from feedline.iterators.workers.parallelism import parallelism
 
@@ -46,7 +46,7 @@ class FileDataset(Dataset[T_co]):
         if isinstance(filenames, Dataset):
             paths, self._epoch = filenames._plan, filenames._epoch
         else:
-            paths = build_or_defer("list_files", make_paths, (), filenames, spec=STR_SPEC)
+            paths = build_or_defer("list_files", make_paths, (), fed_separately(filenames), spec=STR_SPEC)
         call = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("feedline."))
         reading = Reading(call, record_format, record_spec, bool(with_keys), on_corrupt)
         reads = parallelism(num_parallel_reads, name="num_parallel_reads").calls

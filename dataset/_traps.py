@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from types import FrameType
+from weakref import WeakKeyDictionary
 
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.plan import Node, Reordering
+from feedline.iterators.plan import Node, Reordering, walk
 
 
 def refuse_unseeded_order(plan: Node) -> None:
@@ -42,17 +44,33 @@ def warn_if_cache_freezes(plan: Node) -> None:
         _warn(f"cache after {_call(random[0])} repeats one random outcome in every epoch. Cache first, then randomize.")
 
 
-def replays_its_order(plan: Node) -> bool:
-    """Whether the user asked for a new order each epoch, and a new plain iterator does not give one."""
-    varying = [reordering for _, reordering in _reorderings(plan) if reordering.varies]
-    return bool(varying) and all(reordering.seeded for reordering in varying)
+def warn_if_shards_go_uneven(plan: Node) -> None:
+    if any(stage.deals_out() and stage.settings()["drop_remainder"] for stage in walk(plan)):
+        _warn(
+            "ignore_errors after shard(drop_remainder=True) lets ranks drop different numbers of elements, and then "
+            "wait for each other. Put ignore_errors before shard, or repeat and train for a fixed number of steps."
+        )
 
 
-def warn_of_replay() -> None:
-    _warn(
-        "This seeded dataset is being read from its start again, and gives the same order again. For a new order in "
-        "each epoch, iterate over ds.with_epoch(epoch), or keep one iterator and call its next_epoch()."
+# Counted on the shuffle, since loops often build the end of a pipeline anew in each epoch.
+_plays: WeakKeyDictionary[Node, Counter[object]] = WeakKeyDictionary()
+
+
+def warn_if_replayed(plan: Node) -> None:
+    """Called when a plain iterator reads `plan` from its start, for more than a peek."""
+    varying = [(stage, reordering) for stage, reordering in _reorderings(plan) if reordering.varies]
+    if not varying or not all(reordering.seeded for _, reordering in varying):
+        return
+    plays, shape = (
+        _plays.setdefault(varying[0][0], Counter()),
+        tuple((stage.name, stage.deals_out()) for stage in walk(plan)),
     )
+    plays[shape] += 1
+    if plays[shape] == 2:
+        _warn(
+            "This seeded dataset is being read from its start again, and gives the same order again. For a new order "
+            "in each epoch, iterate over ds.with_epoch(epoch), or keep one iterator and call its next_epoch()."
+        )
 
 
 def _unfrozen(plan: Node) -> Iterator[Node]:

@@ -17,7 +17,7 @@ from feedline.formats.arguments import integer
 from feedline.formats.compression import check_compression_type, usual_suffix
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.example_encoding import encode_example
-from feedline.formats.files import list_folder, make_folder, path_text, remove_file
+from feedline.formats.files import add_suffix, base_name, folder_of, list_folder, make_folder, path_text, remove_file
 from feedline.formats.tfrecord import TFRecordWriter
 from feedline.iterators.plan import INFINITE
 
@@ -29,13 +29,15 @@ def write_tfrecords(dataset: Dataset[Any], prefix: Any, num_shards: int, compres
     """Deals the elements to the shards in turn. No shard takes its name before the dataset has ended."""
     prefix, num_shards = path_text(prefix), integer("num_shards", num_shards, 1)
     compression_type = check_compression_type(compression_type)
-    folder, stem = os.path.split(prefix)
+    folder, stem = folder_of(prefix), base_name(prefix)
     if not stem:
-        raise InvalidArgumentError(f"prefix must end in the start of a file's name, such as {prefix + 'train'!r}")
+        raise InvalidArgumentError(
+            f"prefix must end in the start of a file's name, such as {add_suffix(prefix, 'train')}"
+        )
     if dataset.cardinality() == INFINITE:
         raise InvalidArgumentError("Cannot write an endless dataset; use take, or give repeat a count")
     suffix = ".tfrecord" + usual_suffix(compression_type)
-    paths = [f"{prefix}-{shard:05}-of-{num_shards:05}{suffix}" for shard in range(num_shards)]
+    paths = [add_suffix(prefix, f"-{shard:05}-of-{num_shards:05}{suffix}") for shard in range(num_shards)]
     if folder:
         make_folder(folder)
     finished: list[str] = []
@@ -89,7 +91,7 @@ def _write_in_groups(records: Iterable[bytes], paths: list[str], compression: st
 
 
 def _warn_of_older_shards(folder: str, stem: str, paths: list[str]) -> None:
-    shard, ours = re.compile(re.escape(stem) + r"-\d+-of-\d+\.tfrecord"), set(map(os.path.basename, paths))
+    shard, ours = re.compile(re.escape(stem) + r"-\d+-of-\d+\.tfrecord"), set(map(base_name, paths))
     if older := [name for name in list_folder(folder or ".") if shard.match(name) and name not in ours]:
         warnings.warn(
             f"Shards of an earlier write, such as {older[0]}, lie beside the new ones. A glob or the folder would read "

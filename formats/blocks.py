@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -89,10 +90,10 @@ class ArrayBlock(Block):
         return ArrayBlock(array.take(rows, axis=0) if array.flags.c_contiguous else array[rows])
 
     def elements(self) -> list[Any]:
-        if self.array.ndim > 1:
-            return [row.copy() for row in self.array]
         if self.array.dtype.kind in "OV":
             return [copy_values(item) for item in self.array.copy()]
+        if self.array.ndim > 1:
+            return [row.copy() for row in self.array]
         return list(self.array)
 
     def nbytes(self) -> int:
@@ -337,6 +338,8 @@ def object_array(items: Sequence[Any]) -> Array:
 
 def size_of(value: Any) -> int:
     """An estimate of the bytes that one element needs."""
+    if isinstance(value, int | float | str | bytes):
+        return sys.getsizeof(value)
     nbytes = getattr(value, "nbytes", None)
     if isinstance(nbytes, int):
         return ArrayBlock(value).nbytes() if type(value) is np.ndarray and value.dtype.kind == "O" else nbytes
@@ -344,7 +347,17 @@ def size_of(value: Any) -> int:
         return len(value) * _mean_size(value)
     if isinstance(value, tuple | dict):
         return sum(map(size_of, value.values() if isinstance(value, dict) else value))
-    return sys.getsizeof(value)
+    if hasattr(value, "getbands"):
+        return int(value.width * value.height * len(value.getbands()))
+    return sys.getsizeof(value) + _attribute_bytes(value)
+
+
+def _attribute_bytes(value: Any) -> int:
+    """Of the arrays and strings that an object such as a dataclass holds directly."""
+    held = [*getattr(value, "__dict__", {}).values()]
+    if is_dataclass(value):
+        held = [getattr(value, field.name, None) for field in fields(value)]
+    return sum(size_of(item) for item in held if isinstance(item, bytes | str) or hasattr(type(item), "nbytes"))
 
 
 def _mean_size(items: Sequence[Any] | Array) -> int:

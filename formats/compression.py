@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Protocol
 
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.files import open_file
+from feedline.formats.files import base_name, open_file
 from feedline.formats.streams import FileStream, Stream, StreamDamage
 
 _SUFFIXES = {
@@ -68,7 +68,7 @@ def _is_zlib(head: bytes) -> bool:
 
 def suffix_compression(path: str) -> str:
     """The compression that the name of a file suggests, or ""."""
-    return next((name for name, suffixes in _SUFFIXES.items() if path.lower().endswith(suffixes)), "")
+    return next((name for name, suffixes in _SUFFIXES.items() if base_name(path).lower().endswith(suffixes)), "")
 
 
 def usual_suffix(compression_type: str | None) -> str:

@@ -183,6 +183,14 @@ def join_path(folder: AnyPath, name: str) -> str:
     return path_text(Url.parse(text).child(name).whole) if is_url(text) else os.path.join(text, name)
 
 
+def folder_of(path: AnyPath) -> str:
+    """The folder that holds `path`, or "" for a bare name. A URL keeps its query."""
+    if not is_url(text := path_text(path)):
+        return os.path.dirname(text)
+    url = Url.parse(text)
+    return path_text(url._replace(path=url.path.rpartition("/")[0]).whole)
+
+
 def add_suffix(path: AnyPath, suffix: str) -> str:
     """`path` with more at the end of its name. A URL's query stays at its end."""
     if not is_url(text := path_text(path)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import random
 from collections.abc import Sequence
 from itertools import pairwise
@@ -99,6 +100,9 @@ class RecordFetcher:
     def _read_local(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
         file = self._open.get(number) or io.FileIO(self.paths[number])
         try:
+            status = os.fstat(file.fileno())
+            if [status.st_size, status.st_mtime_ns] != self.tables[number].version[1:]:
+                raise DataLossError(f"{self.paths[number]} has changed during this epoch. Start the epoch again.")
             return kernels.read_spans(file.fileno(), *_merged(starts, sizes), out) == len(out)
         finally:
             self._keep_or_close(number, file)

@@ -17,6 +17,10 @@ _SCALARS = (*_NUMBERS, str, bytes, np.datetime64, type(None))
 _ARRAY_LIKE = frozenset({np.ndarray, list})
 
 
+class UnevenListError(InvalidArgumentError):
+    """A list, which counts as one array, has items of different shapes."""
+
+
 def stack(values: list[Any], path: Path = ()) -> Array:
     """A new, C-contiguous array of `values`, which are leaves of one shape."""
     kinds = set(map(type, values))
@@ -31,7 +35,7 @@ def stack(values: list[Any], path: Path = ()) -> Array:
         array = np.array(values)
         # NumPy would round 64-bit hashes to floats.
         return _large_integers(values) if kinds == {int} and array.dtype.kind == "f" else array
-    if kinds <= _ARRAY_LIKE and _starts_numeric(values[0]):
+    if kinds <= _ARRAY_LIKE and not _has_mirrored_images(values) and _starts_numeric(values[0]):
         try:
             array = np.array(values, order="C")
         except ValueError:
@@ -48,7 +52,11 @@ def stack(values: list[Any], path: Path = ()) -> Array:
         dtype = _large_integers([int(array.min()) for array in arrays]).dtype
     stacked = np.empty((len(arrays), *arrays[0].shape), dtype)
     for number, array in enumerate(arrays):
-        stacked[number, ...] = array
+        if _is_mirrored(array):
+            for channel in range(array.shape[2]):
+                stacked[number, ..., channel] = array[..., channel]
+        else:
+            stacked[number, ...] = array
     return stacked
 
 
@@ -108,11 +116,20 @@ def _list_as_array(items: list[Any], path: Path) -> Array:
         return stack([list(item) if isinstance(item, tuple) else item for item in items], path)
     except InvalidArgumentError:
         shapes = list(dict.fromkeys(as_array(list(x) if isinstance(x, tuple) else x, path).shape for x in items))
-        raise InvalidArgumentError(
+        raise UnevenListError(
             f"{path_text(path)} is a list with items of shapes {shapes[0]} and {shapes[-1]}, and a list counts as one "
             "array. For separate values, use a tuple: (image, label), not [image, label]. "
             "For lists of lists that vary in length, use ragged_batch."
         ) from None
+
+
+def _is_mirrored(value: Any) -> bool:
+    """NumPy copies a flipped image one pixel at a time, six times slower than it copies each channel in turn."""
+    return type(value) is np.ndarray and value.ndim == 3 and value.strides[1] < 0 and value.shape[2] <= 4
+
+
+def _has_mirrored_images(values: list[Any]) -> bool:
+    return getattr(values[0], "size", 0) > 4096 and any(map(_is_mirrored, values))
 
 
 def _large_integers(values: list[int]) -> Array:

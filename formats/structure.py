@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.formats.ragged import Ragged
+
 Path = tuple[Any, ...]
 
 # Most values are one of these, and a set lookup is far quicker than `isinstance(value, Mapping)`.
@@ -116,7 +118,16 @@ def _copy_leaf(leaf: Any) -> Any:
         return leaf.copy()
     if type(leaf) is list:
         return leaf.copy() if _FLAT.issuperset(map(type, leaf)) else [copy_arrays(item) for item in leaf]
-    return leaf
+    if isinstance(leaf, _IMMUTABLE):
+        return leaf
+    if is_tensor(leaf):
+        return leaf.clone()
+    return leaf.copy() if isinstance(leaf, Ragged | bytearray) else leaf
+
+
+def is_tensor(value: Any) -> bool:
+    """A deep copy of one of torch's views would copy all that it is a view of."""
+    return hasattr(type(value), "clone") and hasattr(type(value), "__array__")
 
 
 def copy_values(tree: Any) -> Any:
@@ -127,8 +138,8 @@ def copy_values(tree: Any) -> Any:
 def _copy_value(leaf: Any) -> Any:
     if isinstance(leaf, _IMMUTABLE):
         return leaf
-    if isinstance(leaf, np.ndarray) and leaf.dtype.kind != "O":
-        return leaf.copy()
+    if (isinstance(leaf, np.ndarray) and leaf.dtype.kind != "O") or is_tensor(leaf):
+        return _copy_leaf(leaf)
     if type(leaf) is list and _FLAT.issuperset(map(type, leaf)):
         return leaf.copy()
     try:

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.formats.structure import leaves
+from feedline.formats.structure import is_tensor, leaves
 
 _MUTABLE = (np.ndarray, list, dict)
 
 
 def is_kept_elsewhere(results: list[Any], element: Any) -> bool:
     """Whether something besides `results` and the input `element` can change part of the last result."""
-    if not isinstance(results[-1], (*_MUTABLE, tuple)):
+    if not isinstance(results[-1], (*_MUTABLE, tuple)) and not is_tensor(results[-1]):
         return False
     given = {id(element)} | {id(part) for _, leaf in leaves(element) for part in (leaf, getattr(leaf, "base", None))}
     return _shared(results, -1, given)
@@ -28,7 +28,7 @@ def _shared(holder: Any, key: Any, given: set[int]) -> bool:
     references, value = _references(holder, key), holder[key]
     if id(value) in given:
         return False
-    if isinstance(value, _MUTABLE) and references > _ONLY_HOLDER:
+    if (isinstance(value, _MUTABLE) or is_tensor(value)) and references > _ONLY_HOLDER:
         return True
     if isinstance(value, np.ndarray):
         # A view refers to its base, and the list made here does too.

@@ -281,9 +281,7 @@ class Children:
     def _read_on_thread(self, child: Child) -> None:
         if isinstance(child.rows, Reader):
             context, budget = self._context, BYTE_BUDGET // (2 * len(self.slots))
-            ahead = ReadAhead(
-                context.scope, child.scope, context.shared, child.rows.stream, AUTOTUNE, self._turn, budget
-            )
+            ahead = ReadAhead(context, child.scope, child.rows.stream, AUTOTUNE, self._turn, budget)
             child.rows.stream = ahead
             ahead.start()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from time import perf_counter
 from typing import Literal, NamedTuple
 
 from feedline.formats.blocks import Block, Rows
@@ -13,7 +12,8 @@ from feedline.formats.errors import CheckpointError, WorkerError
 from feedline.iterators.keys import Seed, Unseeded, derive_key
 from feedline.iterators.plan import Gather, Node, stages, walk
 from feedline.iterators.scope import Scope
-from feedline.iterators.stream import Cursor, Meter, Stream
+from feedline.iterators.stats import Meter
+from feedline.iterators.stream import Cursor, Stream
 
 logger = logging.getLogger("feedline")
 
@@ -77,7 +77,7 @@ class Context(NamedTuple):
         gather = plan.gatherer(self._replace(meter=meter), resources)
 
         def counted(positions: Rows) -> Block:
-            began = perf_counter()
+            began = meter.begin()
             block = gather(positions)
             meter.record(began, len(block))
             return block

@@ -90,7 +90,7 @@ class FeedableIterator(Iterator[T_co]):
     def _fields(self) -> State:
         return {
             "current": self._current,
-            "iterators": {name: member.state_dict() for name, member in self._members.items()},
+            "iterators": {name: member.state_dict() for name, member in list(self._members.items())},
         }
 
     def _prepare(self, fields: State) -> Callable[[], None]:

@@ -50,7 +50,6 @@ class Iterator(Described, Generic[T_co]):
     _kind: str
 
     def __init__(self, run: Run | None = None) -> None:
-        # Re-entrant, so that a signal handler can save a checkpoint while `next` is waiting.
         self._lock = threading.RLock()
         self._run = run
         self._ready: list[T_co] = []
@@ -112,20 +111,23 @@ class Iterator(Described, Generic[T_co]):
         """Starts the next epoch from its beginning, with a new order and new draws."""
         with self._lock:
             run = self._running()
-            self._adopt(Run(run.program, run.epoch + 1))
+            self._adopt(Run(run.program.renewed(), run.epoch + 1))
 
     def string_handle(self, name: str | None = None) -> str:
         """What a feedable iterator is fed to advance this one. With a `name`, it holds across processes."""
         return register_handle(self, name)
 
     def stats(self) -> list[dict[str, Any]]:
-        """For each stage: `stage`, `elements` made, its own `seconds`, and elements `dropped`."""
+        """For each stage: `stage`, `elements` made, its own `seconds`, elements `dropped`, and seconds `waited`.
+
+        `seconds` adds up the work of all its threads. `waited` is how long the next stage waited for those threads.
+        """
         return [] if self._run is None else stage_stats(self._run.program.meters)
 
     def state_dict(self) -> State:
         """The place after the last element delivered, as a small dict of plain JSON."""
-        with self._lock:
-            return seal(self._kind, self._fields())
+        # Without the lock, so that another thread can save while `next` waits on a stuck input.
+        return seal(self._kind, self._fields())
 
     def load_state_dict(self, state: State) -> None:
         """Goes to a saved place. If that raises `CheckpointError`, the iterator is as it was."""

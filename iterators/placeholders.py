@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -29,6 +29,19 @@ class Placeholder:
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}"
         return f"placeholder({getattr(self.dtype, '__name__', self.dtype)}{name})"
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InvalidArgumentError(
+            f"{self} has no value here. It can stand only for a whole argument of a source or method: data, filenames, "
+            "a count, a size or a seed. Inside a function, use an ordinary variable."
+        )
+
+    __bool__ = __array__ = _refuse
+
+    def __eq__(self, other: object) -> bool:
+        return self._refuse() if isinstance(other, int | float | str | np.generic) else self is other
+
+    __hash__ = object.__hash__
 
     def _accept(self, value: Any) -> Any:
         """`value` as this placeholder's dtype."""
@@ -108,8 +121,8 @@ class Deferred(Node):
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         raise FailedPreconditionError(
-            f"This needs a value for {self.placeholders()[0]}. Make an iterator with make_initializable_iterator(), "
-            "and pass the value to its initialize()."
+            f"{self.placeholders()[0]} has no value. It cannot be used inside a function. The spec after a function "
+            "is known only once it is fed: read the initialized iterator's element_spec, or declare the dtypes."
         )
 
     def spec(self) -> Any:
@@ -135,6 +148,12 @@ def build_or_defer(
         ):
             return Deferred(call, build, sources, arguments, spec)
     return build(*sources, *arguments)
+
+
+def fed_separately(filenames: Any) -> Any:
+    """A list is one leaf, so one that holds placeholders becomes a tuple."""
+    holds = isinstance(filenames, list) and any(isinstance(name, Placeholder) for name in filenames)
+    return tuple(filenames) if holds else filenames
 
 
 def placeholders_of(plan: Node) -> list[Placeholder]:

@@ -16,7 +16,8 @@ from feedline.iterators.plan import Node, optimize, refreshed, stages, walk
 from feedline.iterators.scope import Cancelled, Scope
 from feedline.iterators.specs import spec_of
 from feedline.iterators.state import State
-from feedline.iterators.stream import Cursor, Mark, Meter, Stream
+from feedline.iterators.stats import Meter, make_meters
+from feedline.iterators.stream import Cursor, Mark, Stream
 
 
 class Program:
@@ -25,7 +26,7 @@ class Program:
     def __init__(self, plan: Node, entropy: int | None = None, pinned: list[int] | None = None) -> None:
         self.plan = refreshed(plan)
         self.optimized = optimize(plan)
-        self.meters = {stage: Meter() for stage in stages(self.optimized)}
+        self.meters = make_meters(stages(self.optimized))
         self.entropy = draw_entropy() if entropy is None else entropy
         self.pinned = [seed.token for seed in unseeded_tokens(plan) if seed.pinned] if pinned is None else pinned
 
@@ -33,6 +34,12 @@ class Program:
     def saved_fields(self) -> State:
         draws = any(stage.unseeded() or stage.makes_children for stage in walk(self.plan))
         return {"pipeline": fingerprint(self.plan), "seeds": [self.entropy if draws else 0, *self.pinned]}
+
+    def renewed(self) -> Program:
+        """For another epoch, in which the files may have changed."""
+        program = Program(self.plan, self.entropy, self.pinned)
+        program.optimized, program.meters = self.optimized, self.meters
+        return program
 
     def context(self, epoch: int, *, serial: bool = False) -> Context:
         root = Context(Shared(self.meters, serial=serial), Scope(), epoch, self.entropy, {}, Meter())
@@ -168,3 +175,13 @@ def probe_spec(plan: Node) -> Any:
     if chunk is None:
         raise FailedPreconditionError(f"The spec after {plan.name} comes from one element, and the dataset is empty")
     return spec_of(chunk.block.elements()[0], sizes_hold=False)
+
+
+def spec_past_failures(stage: Node) -> Any:
+    """The spec of a stage that may pass over its input's first element, on which a function may well fail."""
+    try:
+        return stage.inputs[0].spec()
+    except FailedPreconditionError:
+        raise
+    except Exception:
+        return probe_spec(stage)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
@@ -58,29 +59,41 @@ class Saver:
                     f"{path} was written, but the server does not list it, so `restore` would not find it. Turn on "
                     "its index pages, or pass max_to_keep=None and restore by step."
                 )
+            if steps and steps[-1] > step:
+                warnings.warn(
+                    f"{directory} has checkpoints of later steps than this one, and `restore` takes the highest. "
+                    "If they are from an abandoned run, remove them.",
+                    stacklevel=2,
+                )
             others = [other for other in steps if other != step]
             for old in others[: max(0, len(others) + 1 - self._max_to_keep)]:
                 remove_file(_path(directory, old))
         return path
 
     def restore(self, directory: PathArgument, step: int | None = None) -> int | None:
-        """Restores `step`, or the highest, and returns it; None if there is none yet. It restores all or nothing."""
+        """Restores `step`, or the highest, and returns it; None if there is none yet. It restores all or nothing.
+
+        It also takes the path of one checkpoint, as `save` and `latest_checkpoint` return.
+        """
         directory = path_text(directory)
         steps = _steps(directory)
         if step is None and not steps:
             if is_file(directory):
-                raise InvalidArgumentError(f"{directory} is a file. Pass the folder that it is in, and a step.")
+                return self._restore_file(directory)
             return None
         step = steps[-1] if step is None else integer("step", step, 0)
         if step not in steps and not is_file(_path(directory, step)):
             raise CheckpointError(f"{directory} has no checkpoint of step {step}; it has {steps or 'none'}")
-        path = _path(directory, step)
+        return self._restore_file(_path(directory, step))
+
+    def _restore_file(self, path: str) -> int:
         state = read_state(path)
         try:
-            self._load(unseal("saver", state)["states"])
+            fields = unseal("saver", state)
+            self._load(fields["states"])
         except CheckpointError as error:
             raise CheckpointError(f"{path}: {error}") from error.__cause__
-        return step
+        return int(fields["step"])
 
     def _load(self, states: dict[str, Any]) -> None:
         if missing := sorted(self._saveables.keys() - states.keys()):

@@ -11,7 +11,6 @@ elements that follow it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from time import perf_counter
 from types import TracebackType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -19,6 +18,7 @@ from feedline.formats.blocks import Block
 from feedline.formats.errors import CheckpointError
 from feedline.iterators.pacing import Pacer
 from feedline.iterators.scope import Cancelled, Scope
+from feedline.iterators.stats import Meter
 
 # Nested sequences of JSON scalars. None is the beginning.
 Cursor = Any
@@ -56,21 +56,6 @@ class Labels(NamedTuple):
 
     def sharded(self, num_shards: int, first: int) -> Labels:
         return Labels(self.of(first), self.stride * num_shards, self.shards + 1)
-
-
-class Meter:
-    """One stage's totals. `seconds` includes the time spent waiting for its inputs."""
-
-    __slots__ = ("dropped", "elements", "seconds")
-
-    def __init__(self) -> None:
-        self.elements = self.dropped = 0
-        self.seconds = 0.0
-
-    def record(self, began: float, elements: int) -> None:
-        """Counts a piece of work that started at `began` and has just ended."""
-        self.seconds += perf_counter() - began
-        self.elements += elements
 
 
 class Closeable(Protocol):
@@ -149,7 +134,7 @@ class Stream:
             raise self._failure[0].with_traceback(self._failure[1])
         if self._ended:
             return None
-        began = perf_counter()
+        began = None if self.meter is None else self.meter.begin()
         try:
             output = self._produce(limit)
         except Exception as error:

@@ -71,8 +71,9 @@ def with_types_of(template: Any, value: Any) -> Any:
 
 def identity_of(value: Any) -> Any:
     """A hashable stand-in that is equal for equal values, in every process."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        value = (array.astype(str) if array.dtype.kind in "mM" else array).tolist()
     if isinstance(value, Mapping):
         return tuple((key, identity_of(value[key])) for key in sorted(value, key=repr))
     if isinstance(value, tuple | list):

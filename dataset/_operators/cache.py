@@ -52,6 +52,9 @@ class Cache(Operator):
         return self.input.cardinality()
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
+        for other in context.shared.meters if self.filename and self in context.shared.meters else ():
+            if isinstance(other, Cache) and other.filename == self.filename and other.memory is not self.memory:
+                raise InvalidArgumentError(f"Two caches of this pipeline use {self.filename}. Give each its own file.")
         pinned = {seed: context.seeds[seed] for seed in unseeded_tokens(self.input) if seed.pinned}
         store = self._store(context, list(pinned.values()))
         if (contents := store.load()) is not None:

@@ -150,7 +150,8 @@ class _HashableKey:
 
     def __call__(self, *arguments: Any) -> Any:
         key = self.key_func(*arguments)
-        key = key[()] if isinstance(key, np.ndarray) and not key.ndim else key
+        # A tensor hashes by identity, so each would be a key of its own.
+        key = np.asarray(key)[()] if hasattr(key, "__array__") else key
         try:
             hash(key)
         except TypeError:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from feedline._traps import warn_if_shards_go_uneven
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.context import Context, Tolerance
 from feedline.iterators.plan import INFINITE, UNKNOWN, Node, Operator, node
+from feedline.iterators.run import spec_past_failures
 from feedline.iterators.stream import Cursor, Relay, Stream
 
 
@@ -25,6 +27,9 @@ class IgnoreErrors(Operator):
     def details(self) -> dict[str, Any]:
         return {"max_errors": self.tolerance.max_errors}
 
+    def spec(self) -> Any:
+        return spec_past_failures(self)
+
     def cardinality(self) -> int:
         return count if (count := self.input.cardinality()) in (0, INFINITE) else UNKNOWN
 
@@ -37,4 +42,5 @@ def make_ignore_errors(source: Node, max_errors: Any, exceptions: Any) -> Node:
     kinds = tuple(exceptions) if isinstance(exceptions, tuple | list) else (exceptions,)
     if not kinds or not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
         raise InvalidArgumentError(f"exceptions must be an exception class or a tuple of them, not {exceptions!r}")
+    warn_if_shards_go_uneven(source)
     return IgnoreErrors(source, Tolerance(kinds, None if max_errors is None else integer("max_errors", max_errors, 0)))

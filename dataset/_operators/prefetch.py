@@ -31,7 +31,7 @@ class Prefetch(Elementwise):
             return Relay(context.scope, context.open(self.input, cursor))
         scope = Scope(context.scope)
         upstream = context._replace(scope=scope).open(self.input, cursor)
-        return ReadAhead(context.scope, scope, context.shared, upstream, self.buffer_size)
+        return ReadAhead(context, scope, upstream, self.buffer_size)
 
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:
         return context.gatherer(self.input, resources)

@@ -11,6 +11,7 @@ from feedline.formats.arguments import integer
 from feedline.iterators.context import Context
 from feedline.iterators.indexed import Gathered
 from feedline.iterators.plan import Gather, Node, Operator, node
+from feedline.iterators.run import spec_past_failures
 from feedline.iterators.stream import Cursor, Labels, Output, Stream
 
 
@@ -26,6 +27,9 @@ class Skip(Operator):
 
     def settings(self) -> dict[str, Any]:
         return {"count": self.count}
+
+    def spec(self) -> Any:
+        return spec_past_failures(self)
 
     def cardinality(self) -> int:
         available = self.input.cardinality()

@@ -25,8 +25,7 @@ from feedline.iterators.stream import Chunk, Cursor, Stream
 from feedline.iterators.values import encode_value, identity_of
 
 # Random access counts the members of each stretch of this many positions, and keeps only the counts.
-_STRETCH = 1 << 16
-_STRETCHES_KEPT = 256
+_STRETCH = 256
 
 
 @node
@@ -60,7 +59,9 @@ class Split(Operator):
             return Gathered(context, self, cursor, self.gatherer)
 
         def choose(chunk: Chunk) -> tuple[Block, Rows]:
-            return chunk.block, self._members(chunk.start, chunk.stop) - chunk.start
+            return chunk.block, np.flatnonzero(
+                _is_member(self._hash_key, self.interval, np.arange(chunk.start, chunk.stop))
+            )
 
         guarded = context._replace(guards=(*context.guards, refuse_varying_order))
         return Selecting(context, cursor, lambda at: guarded.open(self.input, at), choose)
@@ -71,16 +72,12 @@ class Split(Operator):
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gather, before = context.gatherer(self.input, resources), self._members_before
 
-        @lru_cache(_STRETCHES_KEPT)
-        def offsets_in(stretch: int) -> Any:
-            return (self._members(stretch * _STRETCH, (stretch + 1) * _STRETCH) % _STRETCH).astype(np.uint16)
-
         def gather_members(positions: Rows) -> Block:
-            stretches, found = np.searchsorted(before, positions, "right") - 1, np.empty_like(positions)
-            for stretch in np.unique(stretches).tolist():
-                inside = stretches == stretch
-                found[inside] = offsets_in(stretch)[positions[inside] - before[stretch]]
-            return gather(found + stretches * _STRETCH)
+            stretches, which = np.unique(np.searchsorted(before, positions, "right") - 1, return_inverse=True)
+            candidates = (stretches[:, None] * _STRETCH + np.arange(_STRETCH)).ravel()
+            members = candidates[_is_member(self._hash_key, self.interval, candidates)]
+            firsts = np.searchsorted(members, stretches * _STRETCH) - before[stretches]
+            return gather(members[firsts[which] + positions])
 
         return gather_members
 
@@ -92,9 +89,6 @@ class Split(Operator):
     def _hash_key(self) -> int:
         """Splitting a part again with the same seed must not reuse the draws that chose it."""
         return derive_key(self.seed, "split", count_upstream(self))
-
-    def _members(self, start: int, stop: int) -> Rows:
-        return _members(self._hash_key, self.interval, start, stop)
 
     def _has_key(self, *arguments: Any) -> bool:
         assert self.key is not None
@@ -108,15 +102,18 @@ class Split(Operator):
         return self.interval[0] <= (derive_key(self._hash_key, encoded) >> 11) * 2.0**-53 < self.interval[1]
 
 
-def _members(key: int, interval: tuple[float, float], start: int, stop: int) -> Rows:
-    places = uniforms(key, np.arange(start, stop))
-    return np.flatnonzero((places >= interval[0]) & (places < interval[1])) + start
+def _is_member(key: int, interval: tuple[float, float], positions: Rows) -> Any:
+    places = uniforms(key, positions)
+    return (places >= interval[0]) & (places < interval[1])
 
 
 @lru_cache(16)
 def _count_members(key: int, interval: tuple[float, float], length: int) -> Rows:
-    counts = [len(_members(key, interval, at, min(at + _STRETCH, length))) for at in range(0, length, _STRETCH)]
-    return np.cumsum([0, *counts])
+    counts = [np.zeros(1, np.int64)]
+    for start in range(0, length, 64 * _STRETCH):
+        members = _is_member(key, interval, np.arange(start, min(start + 64 * _STRETCH, length)))
+        counts.append(np.add.reduceat(members, np.arange(0, len(members), _STRETCH), dtype=np.int64))
+    return np.cumsum(np.concatenate(counts))
 
 
 def intervals_of(fractions: Any) -> list[tuple[float, float]]:

@@ -13,7 +13,7 @@ from feedline.formats.blocks import ArrayBlock, Block, KeptBlock, Selection
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.frames import frame_columns
 from feedline.formats.pickling import dumps
-from feedline.formats.stacking import as_array
+from feedline.formats.stacking import UnevenListError, as_array
 from feedline.formats.structure import leaves, map_leaves, path_text
 from feedline.formats.unbatching import rows_of
 from feedline.iterators.context import Context
@@ -131,7 +131,7 @@ def _sliceable(leaf: Any) -> Any:
 def _array_of(items: list[Any]) -> Any:
     try:
         return as_array(items)
-    except InvalidArgumentError:
+    except UnevenListError:
         raise InvalidArgumentError(
             "A list becomes one array, but this one's items differ in shape. For separate arrays use a tuple, as in "
             "(images, labels). For rows of varying length use Dataset.from_sequence or fl.Ragged."

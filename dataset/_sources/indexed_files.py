@@ -76,7 +76,7 @@ class IndexedFiles(Files):
 
 def _in_any_order(names: Node) -> Node:
     """The same files, without a shuffle that does not change how many records they hold."""
-    return _in_any_order(names.input) if isinstance(names, Permute) else names
+    return _in_any_order(names.inputs[0]) if isinstance(names, Permute) or names.transparent else names
 
 
 class _RoundRobin:

@@ -35,6 +35,7 @@ class Backend(Protocol):
 class Dispatcher:
     def __init__(self, context: Context, job: Job, parallelism: Parallelism, stage: str) -> None:
         self._job, self._shared = job, context.shared
+        self._meter = context.meter
         self._pool: ThreadPool[Result] | None = None
         if not parallelism or context.shared.serial:
             self._pacer = Pacer()
@@ -113,7 +114,10 @@ class Dispatcher:
                 return
 
     def _collect(self, pool: ThreadPool[Result], block: Block, task: Task[Result]) -> Result:
+        began = self._meter.begin()
         result = pool.wait(task)
+        self._meter.record_wait(began)
+        self._meter.record_task(task.started_at, task.seconds, task.cpu_seconds)
         self._observe(block, result, task.seconds, task.cpu_seconds, threaded=True)
         return result
 

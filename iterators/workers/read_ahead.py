@@ -7,7 +7,7 @@ from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 
 from feedline.formats.blocks import concatenate
-from feedline.iterators.context import Shared
+from feedline.iterators.context import Context
 from feedline.iterators.pacing import Pacer
 from feedline.iterators.plan import AUTOTUNE
 from feedline.iterators.reader import joined_mark
@@ -28,18 +28,18 @@ class ReadAhead(Stream):
 
     def __init__(
         self,
-        parent_scope: Scope,
+        context: Context,
         scope: Scope,
-        shared: Shared,
         upstream: Stream,
         buffer_size: int,
         turn: AbstractContextManager[object] | None = None,
         byte_budget: int = BYTE_BUDGET,
     ) -> None:
-        super().__init__(parent_scope, upstream.position)
+        super().__init__(context.scope, upstream.position)
         self._own_scope = scope
         self.labels = upstream.labels
-        self._shared, self._upstream, self._buffer_size = shared, upstream, buffer_size
+        self._shared, self._upstream, self._buffer_size = context.shared, upstream, buffer_size
+        self._stage_meter = context.meter
         self._turn, self._byte_budget = turn or nullcontext(), byte_budget
         self._changed = threading.Condition()
         self._chunks: deque[tuple[Chunk, int]] = deque()
@@ -68,7 +68,9 @@ class ReadAhead(Stream):
             if not self._chunks and self._was_full:
                 self._depth, self._was_full = min(2 * self._depth, _MAX_DEPTH), False
             while not (self._chunks or self._finished or self._own_scope.cancelled):
+                began = self._stage_meter.begin()
                 self._changed.wait()
+                self._stage_meter.record_wait(began)
             if self._own_scope.cancelled:
                 raise Cancelled
             if not self._chunks:
@@ -96,11 +98,13 @@ class ReadAhead(Stream):
         try:
             while room := self._wait_for_room():
                 with self._turn:
+                    began = self._stage_meter.begin()
                     chunk = self._upstream.read(pacer.start(1 if self._shared.on_demand else room))
                 if chunk is None:
                     break
                 # Reading from a memory map is the work that this thread is for.
                 chunk = chunk._replace(block=chunk.block.resolve())
+                self._stage_meter.record_ahead(began)
                 nbytes = chunk.block.nbytes()
                 pacer.finish(chunk.block, nbytes)
                 with self._changed:

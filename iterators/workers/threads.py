@@ -21,19 +21,19 @@ class Task(Generic[T]):
 
     value: T
     error: BaseException | None = None
-    seconds = cpu_seconds = 0.0
+    started_at = seconds = cpu_seconds = 0.0
 
     def __init__(self, work: Callable[[], T]) -> None:
         self.work = work
         self.finished = threading.Event()
 
     def run(self) -> None:
-        began, cpu_began = perf_counter(), thread_time()
+        self.started_at, cpu_began = perf_counter(), thread_time()
         try:
             self.value = self.work()
         except BaseException as error:
             self.error = error
-        self.seconds, self.cpu_seconds = perf_counter() - began, thread_time() - cpu_began
+        self.seconds, self.cpu_seconds = perf_counter() - self.started_at, thread_time() - cpu_began
         self.finished.set()
 
 

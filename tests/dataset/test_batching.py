@@ -205,3 +205,9 @@ def test_only_the_first_axis_is_padded_to_a_buckets_boundary():
     frames = D.range(1, 5).map(lambda n: np.ones((n, 3)))
     (batch,) = frames.bucket_by_sequence_length(len, [10], [4, 4], pad_to_bucket_boundary=True)
     assert batch.shape == (4, 9, 3)
+
+
+def test_mirrored_images_batch_as_they_look():
+    image = np.arange(64 * 64 * 3).reshape(64, 64, 3)
+    (batch,) = D.range(2).map(lambda x: image.copy()[:, ::-1] if x else image).batch(2)
+    assert_same(batch, np.array([image, image[:, ::-1]]))

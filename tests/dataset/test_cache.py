@@ -160,3 +160,8 @@ def test_a_reader_that_stops_at_the_known_end_fills_the_cache(filename):
     calls = []
     list(D.zip(D.range(10), counted(calls, D.range(10)).cache(filename)).repeat(3))
     assert len(calls) == 10
+
+
+def test_two_caches_cannot_share_a_file(tmp_path):
+    with pytest.raises(fl.InvalidArgumentError, match="its own file"):
+        list(D.range(3).map(abs).cache(tmp_path / "c") + D.range(3).map(str).cache(tmp_path / "c"))

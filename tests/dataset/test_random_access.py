@@ -197,3 +197,21 @@ def test_ranks_index_and_shuffle_two_thousand_files_at_once_with_few_open(tmp_pa
     command = [sys.executable, "-c", SHUFFLE_MANY, tmp_path / "data", tmp_path / "indexes"]
     assert [rank.wait() for rank in [subprocess.Popen(command) for _ in range(2)]] == [0, 0]
     assert len(os.listdir(tmp_path / "indexes")) == 2000
+
+
+def test_a_rewritten_file_is_indexed_again_between_epochs_and_refused_within_one(tmp_path):
+    path = tmp_path / "lines.txt"
+    path.write_text("aaa\nbbb\n")
+    it = iter(fl.TextLineDataset(path, index=True).shuffle(seed=0))
+    next(it)
+    path.write_text("1234567890\n12345\n")
+    with pytest.raises(fl.DataLossError, match="has changed"):
+        next(it)
+    it.next_epoch()
+    assert sorted(it) == ["12345", "1234567890"]
+    it.load_state_dict(it.state_dict())
+
+
+def test_a_large_split_by_position_has_the_members_of_a_streamed_one():
+    parts = [ds.split([0.001, 0.999])[0] for ds in (D.range(100_000), D.range(100_000).take_while(lambda _: True))]
+    assert sorted(parts[0].shuffle()) == list(parts[1])

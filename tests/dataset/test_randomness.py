@@ -215,3 +215,12 @@ def test_repeats_before_a_shuffle_do_not_put_it_out_of_step():
     labels = D.from_tensors(0).repeat(50) + D.from_tensors(1).repeat(50)
     pairs = D.zip(*[ds.shuffle(100, seed=0).repeat(2) for ds in (D.range(100), labels)])
     assert all(x // 50 == label for x, label in pairs)
+
+
+def test_a_replay_is_noticed_when_the_end_of_the_pipeline_is_built_anew():
+    ds = D.range(20).shuffle(5, seed=0)
+    list(ds.batch(2))
+    with pytest.warns(UserWarning, match="with_epoch"):
+        list(ds.batch(2))
+    with pytest.warns(UserWarning, match="before shard"):
+        ds.shard(2, 0, drop_remainder=True).ignore_errors()

@@ -46,7 +46,7 @@ def test_four_ranks_go_on_as_two_and_then_three(tmp_path, kind):
         records = fl.TFRecordDataset(tmp_path / "data", index=True, index_dir=tmp_path).shuffle(seed=0)
     else:
         records = D.list_files(tmp_path / "data", seed=0).interleave(fl.TFRecordDataset, 2, 3).shuffle(16, seed=0)
-    base = values(records.repeat(2))
+    base = values(records.repeat(2)).with_epoch(0)
     assert resumed_in_phases(base, [(4, 5, 7), (2, 3, 11), (3, 4, None)]) == list(base.random_map(augment, seed=1))
 
 

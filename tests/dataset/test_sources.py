@@ -238,3 +238,16 @@ def test_text_and_fixed_length_sources_resume(tmp_path):
 def test_every_sample_tfrecord_runs_through_a_pipeline(samples):
     counts = [len(list(fl.TFRecordDataset(path).shuffle(50))) for path in sorted((samples / "tfrecord").iterdir())]
     assert counts == [3, 4, 4, 10, 200, 2, 1, 234, 424, 4500, 3]
+
+
+def test_torchs_tensors_are_copied_and_compared_by_value():
+    torch = pytest.importorskip("torch")
+    buffer, data = torch.zeros(1), torch.ones(3, 1)
+    assert plain(D.from_generator(lambda: (buffer.fill_(x) for x in range(3))).batch(3)) == [[[0], [1], [2]]]
+    assert plain(D.range(3).map(lambda x: buffer.fill_(int(x))).batch(3)) == [[[0], [1], [2]]]
+    assert plain(D.from_sequence(data).map(lambda x: x.mul_(2)).repeat(2)) == [[2]] * 6
+    assert len(list(D.range(4).map(lambda x: torch.tensor(x % 2)).unique())) == 2
+    assert plain(D.range(4).group_by_window(lambda x: torch.tensor(x % 2), lambda _, w: w.batch(2), 2)) == [
+        [0, 2],
+        [1, 3],
+    ]

@@ -272,3 +272,11 @@ def test_prefetch_may_be_added_anywhere(tmp_path):
     ):
         first = advanced(build(lambda ds: ds), 5)
         assert list(restored(build(D.prefetch), first)) == list(first)
+
+
+def test_a_saver_takes_one_checkpoints_path_and_warns_of_an_abandoned_run(tmp_path):
+    saver = fl.Saver({"train": iter(D.range(9))})
+    saver.save(tmp_path, 90)
+    assert saver.restore(fl.latest_checkpoint(tmp_path)) == 90
+    with pytest.warns(UserWarning, match="later steps"):
+        saver.save(tmp_path, 81)

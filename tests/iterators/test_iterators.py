@@ -2,6 +2,7 @@
 
 import gc
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -203,3 +204,28 @@ def test_unnamed_handles_do_not_hold_across_processes():
     gc.collect()
     with pytest.raises(fl.CheckpointError, match=r"string_handle\(name\)"):
         feedable([None, None])[0].load_state_dict(state)
+
+
+def test_a_placeholder_never_passes_for_a_value(tmp_path):
+    name, flag = fl.placeholder(str), fl.placeholder(bool)
+    it = fl.TFRecordDataset([name]).make_initializable_iterator()
+    it.initialize({name: write_shards(tmp_path, [2])[0]})
+    assert len(list(it)) == 2
+    for misuse in (lambda x: 1 if flag else 2, lambda x: x == flag, lambda x: D.from_tensor_slices([flag])):
+        with pytest.raises(fl.InvalidArgumentError, match="no value here"):
+            list(D.range(2).map(misuse))
+
+
+def test_the_spec_is_found_past_an_element_that_fails():
+    ds = D.range(3).map(lambda x: 1 / int(x))
+    assert ds.ignore_errors().batch(2).output_types == ds.skip(1).output_types == np.float64
+
+
+def test_another_thread_can_save_while_next_is_stuck():
+    entered, release = threading.Event(), threading.Event()
+    it = iter(D.range(1).map(lambda _: entered.set() or release.wait()))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(next, it)
+        entered.wait()
+        assert it.state_dict()["cursor"] is None
+        release.set()

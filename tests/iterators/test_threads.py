@@ -7,12 +7,14 @@ import subprocess
 import sys
 import threading
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from shards import plain, values, write_shards
 
 import feedline as fl
+from feedline.formats.blocks import size_of
 from feedline.iterators.workers.parallelism import BYTE_BUDGET, cgroup_quota
 from feedline.iterators.workers.tuning import MAX_THREADS, ThreadTuner
 
@@ -218,3 +220,7 @@ def test_workers_are_kept_busy_when_elements_are_read_by_position():
 
     list(D.range(64).map(slow, 8).shuffle(seed=0))
     assert max(most) == 8
+
+
+def test_arrays_inside_objects_count_towards_the_budget():
+    assert size_of(SimpleNamespace(image=np.zeros(10_000, np.uint8), name="a")) > 10_000
