@@ -1,0 +1,56 @@
+"""`feedline index`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+
+import numpy as np
+
+from feedline._cli.bars import FilesBar, add_progress_argument
+from feedline._cli.files import FORMATS, DataFile, add_file_arguments, data_file, file_entry, paths_of
+from feedline._cli.output import Output
+from feedline._sources.indexed_files import IndexedFiles
+from feedline._wording import counted
+from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
+from feedline.formats.index_files import IndexFile
+
+SUMMARY = "build the indexes that index=True uses, so that training need not"
+
+_INDEXED = ("tfrecord", "text", "jsonl")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--index-dir", metavar="FOLDER", help="the source's index_dir (default: your cache folder)")
+    add_progress_argument(parser)
+    add_file_arguments(parser)
+
+
+def run(arguments: Namespace, output: Output) -> None:
+    paths = paths_of(arguments)
+    with closing(FilesBar(paths, arguments.progress)) as bar:
+        for path in paths:
+            with file_entry(path, output) as entry:
+                file = data_file(path, arguments)
+                index = _index(file, arguments.index_dir)
+                entry |= {"format": file.format, "records": index.count, "index": f"{index.path}"}
+                with bar.hidden():
+                    output.lines([f"{path}: {counted(index.count, 'record')}, indexed in {index.path}"])
+            bar.next_file()
+
+
+def _index(file: DataFile, folder: str | None) -> IndexFile:
+    if file.format not in _INDEXED:
+        advice = " To index its lines, pass --format text." * (file.format == "csv")
+        raise InvalidArgumentError(
+            f"{file.path} is {FORMATS[file.format].title}, and only TFRecord, text and JSON Lines have indexes.{advice}"
+        )
+    plan = file.dataset(index=True, index_dir=folder)._plan
+    assert isinstance(plan, IndexedFiles)
+    (index,) = plan.catalog.tables([file.path])
+    assert isinstance(index, IndexFile)
+    # Loading the offsets checks them, and builds them again if they are damaged.
+    index.spans(np.arange(0), hold=True)
+    if not index._read_header():
+        raise FailedPreconditionError(f"The index of {file.path} could not be written. Pass a writable --index-dir.")
+    return index

@@ -1,0 +1,53 @@
+"""`feedline verify`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+
+from feedline._cli.bars import FilesBar, add_progress_argument
+from feedline._cli.files import FORMATS, DataFile, Scan, add_file_arguments, data_file, file_entry, paths_of
+from feedline._cli.output import BAD_DATA, Output
+from feedline._wording import counted
+from feedline.formats.records import Records
+
+SUMMARY = "read every record, check every checksum, and name each damaged record"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_progress_argument(parser)
+    add_file_arguments(parser)
+
+
+def run(arguments: Namespace, output: Output) -> None:
+    paths = paths_of(arguments)
+    with closing(FilesBar(paths, arguments.progress)) as bar:
+        for path in paths:
+            with file_entry(path, output) as entry:
+                entry["ok"] = False
+                file = data_file(path, arguments)
+                scan = _scan(file, bar)
+                entry |= {"ok": not scan.problems, "format": file.format}
+                entry |= {"records": scan.records, "problems": scan.problems}
+                verdict = f"DAMAGED, {counted(len(scan.problems), 'problem')}" if scan.problems else "ok"
+                summary = f"{path}: {verdict}, {counted(scan.records, 'good record')} ({FORMATS[file.format].title})"
+                with bar.hidden():
+                    output.lines([*[problem["message"] for problem in scan.problems], summary])
+            bar.next_file()
+    entries = output.document["files"]
+    failed, records = sum(not entry["ok"] for entry in entries), sum(entry.get("records", 0) for entry in entries)
+    output.document |= {"records": records, "failed_files": failed}
+    output.status = BAD_DATA if failed else output.status
+    if len(paths) > 1:
+        output.lines([f"{counted(len(paths), 'file')}, {counted(records, 'good record')}, {failed or 'none'} failed"])
+
+
+def _scan(file: DataFile, bar: FilesBar) -> Scan:
+    # Offsets count decompressed bytes, so in a compressed file only the count of records moves.
+    offset_at = None if file.compression else FORMATS[file.format].offset_at
+
+    def on_records(records: Records) -> None:
+        place = records.place_after(len(records.block) - 1)
+        bar.reach(0 if offset_at is None else place[offset_at], f"record {place[0]:,}")
+
+    return file.scan(on_records)
