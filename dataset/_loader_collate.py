@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -39,9 +38,6 @@ def _collated(samples: list[Any] | tuple[Any, ...]) -> Any:
     first = samples[0]
     kind = type(first)
     if kind is torch.Tensor:
-        if first.dtype is torch.int64 and not first.ndim and first.is_cpu:
-            # Labels. `stack` would make a view of each, and `array` refuses anything that is not an integer.
-            return torch.from_numpy(np.array(array("q", map(torch.Tensor.tolist, samples)), np.int64))
         return torch.stack(samples) if first.layout is torch.strided and not first.is_nested else None
     if kind is tuple or kind is list:
         return [collate_tensors(column) for column in zip(*samples, strict=True)]
