@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 from feedline.iterators.plan import Node, stages
-from feedline.iterators.stats import Clock, Meter
+from feedline.iterators.stats import Clock, Meter, claim
 
 # About 30 MB. Later work still counts in the table, and is left out of the trace.
 _MOST_SPANS = 200_000
@@ -36,7 +36,7 @@ class _Working(threading.local):
 
 
 class _Begun(NamedTuple):
-    own: float
+    own: Any
     wall: float
     cpu: float
     depth: int
@@ -66,7 +66,7 @@ class TracingMeter(Meter):
         self._finish(began, "work", elements)
 
     def record_ahead(self, began: _Begun) -> None:
-        seconds = self._clock.claim(began.own)
+        seconds = claim(began.own)
         self.seconds += seconds
         self.ahead += seconds
         self._finish(began, "read ahead")

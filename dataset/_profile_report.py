@@ -14,6 +14,7 @@ from feedline.formats.files import AnyPath, atomic_write
 
 _HEADINGS = ("stage", "elements", "own time", "elements/s", "share")
 _WIDTH = 100
+_SHORT_RUN = 0.05
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Profile:
             return f"{text}."
         each = (self.seconds - self.first_batch_seconds) / (self.batches - 1)
         text += f": {duration(self.first_batch_seconds)} for the first, then {duration(each)} each."
+        if self.seconds < _SHORT_RUN:
+            return f"{text} That is too short a run to be sure of the shares, so profile more batches."
         if self.first_batch_seconds > self.seconds / 2:
             return f"{text} Starting up took most of the time, so profile more batches to see the steady state."
         return f"{text} With prefetch, a training step longer than that does not wait."

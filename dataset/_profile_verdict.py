@@ -118,7 +118,9 @@ class Diagnosis:
         stage, owner = self._stage, self._meter.owner
         if owner is not None and isinstance(owner.stage, Interleave) and self.cause != "python":
             yield from _read_side_by_side(owner.stage)
-        if isinstance(stage, FromSequence):
+        if isinstance(stage, FromSequence) and self._each < _TINY_CALL:
+            yield Advice("vectorized", "Items are looked up one by one. For arrays, use from_tensor_slices.")
+        elif isinstance(stage, FromSequence):
             how = ', executor="process"' if self.cause == "python" else ""
             call = f"Dataset.range(len(obj)).map(obj.__getitem__, num_parallel_calls=fl.AUTOTUNE{how})"
             yield Advice("processes" if how else "threads", f"Look items up in parallel, with {call}.")
@@ -128,7 +130,8 @@ class Diagnosis:
             more = f"more than {stage.cycle_length}" if stage.cycle_length > 1 else "several"
             yield Advice("threads", f"Read {more} files at once, with num_parallel_reads. That changes the order.")
         elif isinstance(stage, Interleave):
-            yield Advice("rewrite", "Its function is slow to make each dataset. Move that work to a map before it.")
+            text = "Making and opening its datasets takes the time. Do less in its function, or make fewer and larger."
+            yield Advice("rewrite", text)
         elif isinstance(stage, Batch) and type(stage.input) is Map and self._each < stage.size * _TINY_CALL / 10:
             yield Advice("vectorized", "It joins a map's results one by one. Give that map vectorized=True.")
         elif isinstance(stage, Batch):
@@ -174,7 +177,9 @@ class Diagnosis:
         if any(isinstance(other, Cache) and stage in walk(other) for other in walk(self._plan)):
             if not isinstance(stage, Cache):
                 yield Advice("cache", "A cache follows it, so only the first whole pass is this slow.")
-        elif (stage.inputs or stage.on_demand) and not (stage.endless() or stage.random or self._stage.random):
+        elif isinstance(stage, Batch) or stage.endless() or stage.random or self._stage.random:
+            return
+        elif stage.inputs or stage.on_demand:
             random = [other for other in walk(stage) if other.random]
             # A shuffle can move behind the cache. Random augmentation would be frozen by it.
             if all(other.reorders() for other in random):

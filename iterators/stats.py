@@ -15,17 +15,27 @@ if TYPE_CHECKING:
     from feedline.iterators.plan import Node
 
 
+class _Account:
+    """The time of one thread that has been given to stages."""
+
+    __slots__ = ("given",)
+
+    def __init__(self) -> None:
+        self.given = 0.0
+
+
 class Clock(threading.local):
     """Each iterator has its own, so a pipeline that runs inside a user's function counts as that function's work."""
 
-    given = 0.0
+    def __init__(self) -> None:
+        self.account = _Account()
 
-    def claim(self, began: float) -> float:
-        """The time since `Meter.begin` that no stage has been given yet. No other stage will be given it."""
-        given = self.given
-        seconds = perf_counter() - given - began
-        self.given = given + seconds
-        return seconds
+
+def claim(began: tuple[_Account, float]) -> float:
+    """The time since `Meter.begin` that no stage has been given yet. No other stage will be given it."""
+    account, start = began
+    given, account.given = account.given, perf_counter() - start
+    return account.given - given
 
 
 class Meter:
@@ -42,21 +52,25 @@ class Meter:
         self.seconds = self.waited = 0.0
 
     def begin(self) -> Any:
-        return perf_counter() - self._clock.given
+        account = self._clock.account
+        return account, perf_counter() - account.given
 
     def record(self, began: Any, elements: int) -> None:
         """Work on the reader's thread, which made `elements`."""
-        seconds = self._clock.claim(began)
-        self.seconds += seconds
+        # `claim`, written out: this runs for every block of every stage.
+        account, start = began
+        given = perf_counter() - start
+        self.seconds += given - account.given
+        account.given = given
         self.elements += elements
 
     def record_ahead(self, began: Any) -> None:
         """Work on a thread that reads ahead."""
-        seconds = self._clock.claim(began)
+        seconds = claim(began)
         self.seconds += seconds
 
     def record_wait(self, began: Any) -> None:
-        seconds = self._clock.claim(began)
+        seconds = claim(began)
         self.waited += seconds
 
     def record_task(self, started_at: float, seconds: float, cpu_seconds: float) -> None:

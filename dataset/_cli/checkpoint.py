@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from feedline._cli.output import Output
-from feedline._cli.places import Stage, place_of
+from feedline._cli.places import Place, Stage, place_of
 from feedline._wording import counted
 from feedline.formats.errors import CheckpointError, MissingFileError
 from feedline.formats.files import is_file, path_text
@@ -68,9 +68,14 @@ def _members(states: State) -> dict[str, Facts]:
 
 def _run_facts(fields: State) -> Facts:
     stages = list(map(Stage.parse, fields["pipeline"]))
+    try:
+        place = place_of(fields["pipeline"], fields["cursor"])
+    except (LookupError, TypeError, ValueError):
+        # The checksum holds, so this is a user's own stage that is named like one of ours.
+        place = Place(None)
     return {
         "epoch": fields["epoch"],
-        **asdict(place_of(fields["pipeline"], fields["cursor"])),
+        **asdict(place),
         "elastic": any(stage.name == "shard" and stage.number("num_shards") is None for stage in stages),
         "files": [_listing(stage) for stage in stages if stage.name == "list_files"],
         "pipeline": fields["pipeline"],

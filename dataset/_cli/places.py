@@ -122,7 +122,7 @@ class _Follower:
             self._note_files(stage, before, cursor)
         elif name not in _COUNTING | _NESTING:
             return None
-        elif name in ("unique", "cache") or (name in _NESTING and not self._tolerant):
+        elif name == "cache" or (name in _NESTING and not self._tolerant):
             return self._own(cursor[0], before, cursor[1])
         return int(cursor[0])
 
