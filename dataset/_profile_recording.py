@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from time import perf_counter, thread_time
+from time import perf_counter, process_time, thread_time
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -134,6 +134,7 @@ class GilProbe:
 
     def __init__(self) -> None:
         self._held = self._free = 0.0
+        self._last = (perf_counter(), process_time())
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="feedline-profile", daemon=True)
 
@@ -151,12 +152,12 @@ class GilProbe:
         self._thread.join()
 
     def _watch(self) -> None:
-        switch, before = sys.getswitchinterval(), perf_counter()
+        switch = sys.getswitchinterval()
         while not self._done.wait(_PROBE_SECONDS):
-            now = perf_counter()
-            if now - before >= _PROBE_SECONDS + switch:
-                # One long stall, as on a busy machine, must not outweigh many prompt naps.
-                self._held += min(now - before, 2 * switch)
+            (before, cpu_before), self._last = self._last, (perf_counter(), process_time())
+            nap, cpu_seconds = self._last[0] - before, self._last[1] - cpu_before
+            if nap >= _PROBE_SECONDS + switch:
+                # A stall in which this process did not run, as on a busy machine, says nothing of the GIL.
+                self._held += min(nap, max(cpu_seconds, 2 * switch))
             else:
-                self._free += now - before
-            before = now
+                self._free += nap

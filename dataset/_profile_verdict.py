@@ -24,6 +24,8 @@ _STARVED = 0.2
 _IDLE = 0.15
 # With the GIL held for more of the time than this, it is what every thread waits for.
 _GIL_SATURATED = 0.8
+# Threads that only compete for cores delay the probe too, though less than this.
+_GIL_BOUND = 0.6
 # Below this, calling a function costs about as much as what it does.
 _TINY_CALL = 30e-6
 
@@ -100,7 +102,7 @@ class Diagnosis:
         elif self._cores_used < _IDLE and gil_held < _GIL_SATURATED:
             self.cause = "waiting"
         else:
-            self.cause = "python" if gil_held > 0.5 else "native"
+            self.cause = "python" if gil_held > _GIL_BOUND else "native"
 
     def explanation(self) -> str:
         doing = {

@@ -96,6 +96,13 @@ def test_it_looks_into_the_children_of_an_interleave(calls):
     assert "interleave" in report.advice[0].text
 
 
+@pytest.mark.parametrize("calls", [None, 3])
+def test_waiting_for_the_gil_is_blamed_on_the_child_that_holds_it(calls):
+    ds = NUMBERS.interleave(lambda _: D.range(50).map(spin), 3, num_parallel_calls=calls).batch(2).prefetch()
+    report = fl.profile(ds, batches=15)
+    assert (report.bottleneck.label, report.cause, changes(report)[0]) == ("map(spin)", "python", "processes"), report
+
+
 def test_cheap_calls_should_be_vectorized():
     report = fl.profile(D.counter().map(lambda x: x * 2 + x // 3 + x % 5).batch(1000), batches=300)
     assert changes(report)[0] == "vectorized", report
