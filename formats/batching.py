@@ -15,6 +15,7 @@ from feedline.formats.blocks import (
     ListBlock,
     RaggedBlock,
     Selection,
+    SpareBlock,
     StringBlock,
     StructBlock,
 )
@@ -25,6 +26,9 @@ from feedline.formats.structure import Branch, Path, branch_of, copy_values, pat
 
 # Cuts a block of leaves into batches of a size; the last may be shorter.
 LeafBatcher = Callable[[Block, int, Path], list[Any]]
+
+# A smaller batch that is kept would keep too much else alive with it.
+_SMALLEST_UNCOPIED = 1 << 18
 
 
 def make_batches(block: Block, size: int, batch_leaves: LeafBatcher, path: Path = ()) -> list[Any]:
@@ -85,6 +89,8 @@ def dense_batches(block: Block, size: int, path: Path) -> list[Any]:
         gathered = [block.source.take(block.rows[start : start + size]) for start in starts]
         return [np.ascontiguousarray(batch.columns()[0]) for batch in gathered]
     block = block.resolve()
+    if isinstance(block, SpareBlock) and size * block.array[0].nbytes >= _SMALLEST_UNCOPIED:
+        return [block.array[start : start + size] for start in starts]
     if isinstance(block, StringBlock) or _is_numeric(block):
         array = block.columns()[0]
         return [array[start : start + size].copy() for start in starts]

@@ -113,6 +113,15 @@ class ArrayBlock(Block):
         return ArrayBlock(np.concatenate([block.array for block in blocks]))
 
 
+class SpareBlock(ArrayBlock):
+    """An array that nothing else will read, so that large batches may be parts of it and need not be copied."""
+
+    __slots__ = ()
+
+    def slice(self, start: int, stop: int) -> Block:
+        return SpareBlock(self.array[start:stop])
+
+
 class StringBlock(Block):
     """Elements are `bytes` or `str`, in an object array. `origins` comes from `pack_origins`."""
 

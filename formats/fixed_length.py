@@ -57,7 +57,7 @@ class FixedLengthFormat(StreamFormat):
             count = (len(window.data) - self.footer_bytes) // size
             if count > 0:
                 starts = size * np.arange(count)
-                yield Run(Spans(window.data, starts, np.full(count, size)), starts + (window.offset + size))
+                yield Run(Spans(window.give_away(), starts, np.full(count, size)), starts + (window.offset + size))
                 window.advance(count * size)
         spare = len(window.data) - self.footer_bytes
         if spare < 0:

@@ -90,7 +90,7 @@ class TFRecordFraming:
     def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
         if kernels.split_tfrecords(data.data, self.format.max_record_bytes)[0] != ends.tobytes():
             return None
-        return record_block(data.data, *payload_spans(ends), origins, borrowed=False)
+        return record_block(data.data, *payload_spans(ends), origins)
 
 
 def _dali_offsets(path: str, index_path: str) -> Rows | None:
@@ -167,7 +167,7 @@ class FixedFraming:
         size = self.format.record_bytes
         if len(data) != size * len(ends):
             return None
-        return record_block(data.data, ends - size, np.full(len(ends), size), origins, borrowed=False)
+        return record_block(data.data, ends - size, np.full(len(ends), size), origins)
 
 
 class _FixedTable:

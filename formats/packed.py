@@ -59,23 +59,28 @@ class PackedBlock(StringBlock):
         return PackedBlock(data, starts, sizes, np.concatenate([block.origins for block in blocks]))
 
     def as_matrix(self) -> Array | None:
-        """One row of bytes for each record, if all are equally long. It may be a view of `data`."""
-        if not len(self) or (self.sizes != (size := int(self.sizes[0]))).any():
+        """One row of bytes for each record, if all are equally long. If it is writable, it is the caller's to keep."""
+        if not len(self) or not (size := int(self.sizes[0])) or (self.sizes != size).any():
             return None
         block = self if (np.diff(self.starts) == size).all() else self.join([self])
         return block.data[block.starts[0] : block.starts[0] + len(self) * size].reshape(len(self), size)
+
+    def kept(self) -> PackedBlock:
+        """The same records, to be handed out any number of times."""
+        data = self.data.view()
+        data.flags.writeable = False
+        return PackedBlock(data, self.starts, self.sizes, self.origins)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (StringBlock, (self.strings,))
 
 
-def record_block(data: memoryview, starts: Rows, sizes: Rows, origins: Rows, *, borrowed: bool) -> Block:
-    """The records that lie in order in `data`. `borrowed` data will be overwritten, and so is copied."""
+def record_block(data: memoryview, starts: Rows, sizes: Rows, origins: Rows) -> Block:
+    """The records that lie in order in `data`."""
     used = int(starts[-1] + sizes[-1])
     if used > _LARGEST_PACKED * len(starts):
         return StringBlock(object_array(kernels.cut_spans(data, starts, sizes)), origins)
-    array = np.frombuffer(data, np.uint8, used)
-    return PackedBlock(array.copy() if borrowed else array, starts, sizes, origins)
+    return PackedBlock(np.frombuffer(data, np.uint8, used), starts, sizes, origins)
 
 
 class PackedCells:

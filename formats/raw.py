@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.arguments import integer
-from feedline.formats.blocks import Array, ArrayBlock, Block, ListBlock, RaggedBlock
+from feedline.formats.blocks import Array, ArrayBlock, Block, ListBlock, RaggedBlock, SpareBlock
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.packed import PackedBlock
 from feedline.formats.ragged import Ragged
@@ -51,9 +51,10 @@ class RawDecoder:
         """The rows that decoded before the first bad one, and that row's error."""
         block = block.resolve()
         matrix = block.as_matrix() if isinstance(block, PackedBlock) else None
-        if matrix is not None and matrix.size and not self._size_problem(matrix.shape[1]):
+        if matrix is not None and not self._size_problem(matrix.shape[1]):
             values = matrix.view(self._stored).astype(self.dtype, copy=False)
-            return ArrayBlock(values.reshape(len(values), *self._shape_of(values.shape[1]))), None
+            kind = SpareBlock if values.flags.writeable and values.flags.aligned else ArrayBlock
+            return kind(values.reshape(len(values), *self._shape_of(values.shape[1]))), None
         decoded, problem = self._decode(block.elements())
         if isinstance(decoded, Ragged):
             result = self._uneven_block(decoded)

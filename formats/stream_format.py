@@ -27,7 +27,7 @@ from feedline.formats.streams import StreamDamage, Window
 
 @dataclass
 class Spans:
-    """Records that still lie in a window's bytes."""
+    """Records that lie in bytes which a window has given away."""
 
     data: memoryview
     starts: Rows
@@ -90,7 +90,7 @@ class StreamFormat(RecordFormat):
                     numbers = np.arange(passed + 1, passed + 1 + count, dtype=np.int64)
                     records, origins = found.records, pack_origins(path, self.unit, numbers)
                     if isinstance(records, Spans):
-                        block = record_block(records.data, records.starts, records.sizes, origins, borrowed=True)
+                        block = record_block(records.data, records.starts, records.sizes, origins)
                     else:
                         block = self._block(records, origins)
                     yield Records(block, partial(_place_after, passed, found.within, found.ends))

@@ -77,6 +77,7 @@ class Window:
         self.offset = 0
         self.at_end = False
         self._stream = stream
+        self._given_away = False
         self._read_bytes = FIRST_READ_BYTES
         self._damage: StreamDamage | None = None
 
@@ -106,6 +107,11 @@ class Window:
             self.fill(size)
         return self.data[:size]
 
+    def give_away(self) -> memoryview:
+        """`data`, which will not be overwritten: the next read goes to a new buffer."""
+        self._given_away = True
+        return self.data
+
     def advance(self, count: int) -> bool:
         """Passes over `count` bytes, which may go beyond `data`. False if the stream ends first."""
         beyond = count - len(self.data)
@@ -117,7 +123,8 @@ class Window:
 
     def _read(self, count: int) -> None:
         filled, size = len(self.data), len(self.data) + count
-        if size > len(self._buffer):
+        if self._given_away or size > len(self._buffer):
+            self._given_away = False
             # Some room to spare, because what is left over differs from read to read.
             self._buffer = np.empty(size + min(size // 8, BLOCK_BYTES), np.uint8).data
         self._buffer[:filled] = self.data

@@ -47,7 +47,7 @@ class TFRecordFormat(StreamFormat):
             packed_ends, stop = kernels.split_tfrecords(window.data, self.max_record_bytes)
             if packed_ends:
                 ends = np.frombuffer(packed_ends, np.int64)
-                yield Run(Spans(window.data, *payload_spans(ends)), ends + window.offset)
+                yield Run(Spans(window.give_away(), *payload_spans(ends)), ends + window.offset)
                 window.advance(int(ends[-1]))
             if stop == Stop.BAD_LENGTH:
                 raise StreamDamage(_bad_length(window))

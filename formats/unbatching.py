@@ -14,11 +14,13 @@ from feedline.formats.blocks import (
     KeptBlock,
     ListBlock,
     RaggedBlock,
+    SpareBlock,
     StringBlock,
     StructBlock,
     object_array,
 )
 from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.packed import PackedBlock
 from feedline.formats.ragged import Ragged
 from feedline.formats.stacking import as_array
 from feedline.formats.structure import Path, branch_of, leaves, path_text
@@ -97,4 +99,8 @@ def as_kept(block: Block) -> Block:
     """The same elements, in a block that may be handed out any number of times."""
     if isinstance(block, StructBlock):
         return StructBlock(block.branch, [as_kept(child) for child in block.children])
+    if isinstance(block, PackedBlock):
+        return block.kept()
+    if isinstance(block, SpareBlock):
+        return ArrayBlock(block.array)
     return KeptBlock(block.items) if type(block) is ListBlock else block

@@ -14,6 +14,7 @@ from feedline.iterators.plan import Gather, Node, stages, walk
 from feedline.iterators.scope import Scope
 from feedline.iterators.stats import Meter
 from feedline.iterators.stream import Cursor, Stream
+from feedline.iterators.workers.parallelism import usable_cores
 
 logger = logging.getLogger("feedline")
 
@@ -53,6 +54,8 @@ class Context(NamedTuple):
     # The pass of each `repeat` and the number of each interleaved child on the way here.
     path: tuple[object, ...] = ()
     repeats: int = 0
+    # A `prefetch` downstream has asked for work to be done ahead, on other threads.
+    ahead: bool = False
     tolerances: tuple[Tolerance, ...] = ()
     # Checks that stages downstream make of each dataset that a user's function returns.
     guards: tuple[Callable[[Node], None], ...] = ()
@@ -91,6 +94,10 @@ class Context(NamedTuple):
     def acting(self, action: Literal["gap", "raise"]) -> Context:
         changed = [old if old.action == "raise" else old._replace(action=action) for old in self.tolerances]
         return self._replace(tolerances=tuple(changed))
+
+    def may_overlap(self, stage: Node) -> bool:
+        """Whether `stage` may take a thread unasked. In an interleave's many children, it would not pay."""
+        return self.ahead and not self.shared.on_demand and stage in self.shared.meters and usable_cores() > 1
 
     def can_index(self, plan: Node) -> bool:
         """Functions that drop elements move the positions of the rest."""

@@ -20,6 +20,8 @@ from feedline.iterators.stream import Cursor, Mark, Output, Stream
 
 # tf.data uses the core count. A constant gives one order on every machine.
 DEFAULT_CYCLE = 16
+# So many rows from one read are passed on as they are, since joining them to the next would copy both.
+_WORTH_A_CHUNK = 64
 
 
 class Interleaving(Stream):
@@ -93,6 +95,8 @@ class Interleaving(Stream):
                     child.index = len(involved)
                     involved.append(child)
                 count = child.rows.available - child.reserved
+                if not count and cycle == 1 and child.reserved >= _WORTH_A_CHUNK:
+                    return
                 if not count and not (count := children.fetch(child, self._share(left, taken))):
                     children.retire(child, self.position + limit - left)
                     turn, taken = (turn + 1) % cycle, 0

@@ -201,6 +201,10 @@ def walk(plan: Node) -> Iterator[Node]:
         stack.extend(current.inputs)
 
 
+def beneath_transparent(plan: Node) -> Node:
+    return beneath_transparent(plan.inputs[0]) if plan.transparent else plan
+
+
 def stages(plan: Node) -> list[Node]:
     """Every node in the order that users wrote them, each after its inputs."""
     return list(walk(plan))[::-1]

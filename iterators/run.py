@@ -11,7 +11,7 @@ from feedline.formats.errors import CheckpointError, Error, FailedPreconditionEr
 from feedline.iterators.context import Context, Shared, unseeded_tokens
 from feedline.iterators.fingerprint import check_fingerprint, fingerprint
 from feedline.iterators.keys import draw_entropy
-from feedline.iterators.pacing import Pacer
+from feedline.iterators.pacing import Pacer, keep_freed_memory
 from feedline.iterators.plan import Node, optimize, refreshed, stages, walk
 from feedline.iterators.scope import Cancelled, Scope
 from feedline.iterators.specs import spec_of
@@ -147,6 +147,7 @@ class Run:
         return elements
 
     def _open(self) -> Stream:
+        keep_freed_memory()
         context = self.program.context(self.epoch)
         self._scope, self._shared, self._pacer, self._process = context.scope, context.shared, Pacer(), os.getpid()
         try:

@@ -19,6 +19,7 @@ from feedline.iterators.plan import Elementwise, Gather, Node, node
 from feedline.iterators.specs import TensorSpec, with_first_axis
 from feedline.iterators.stream import Cursor, Stream
 from feedline.iterators.transforms import Outcome
+from feedline.iterators.workers.parallelism import SERIAL, Parallelism
 
 
 class Decoder(Protocol):
@@ -40,6 +41,8 @@ class Decode(Elementwise):
     call: str
     decoder: Decoder
     result_spec: Any
+    # It spends long enough outside the GIL to gain from running beside the stages around it.
+    releases_gil: bool = False
 
     @property
     def name(self) -> str:
@@ -52,7 +55,8 @@ class Decode(Elementwise):
         return self.result_spec
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return Calls(context, self, cursor, lambda _: _Decoding(self.decoder))
+        parallelism = Parallelism(1) if self.releases_gil and context.may_overlap(self) else SERIAL
+        return Calls(context, self, cursor, lambda _: _Decoding(self.decoder), parallelism)
 
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:
         return transform_gatherer(context, self, resources, _Decoding(self.decoder))
@@ -95,7 +99,7 @@ class _DecodeRecordsOrBatches(Decode):
 def make_parse_example(source: Node, features: Any) -> Node:
     parser = ExampleParser(features)
     spec = {name: TensorSpec(parsed_shape(feature), feature.dtype) for name, feature in features.items()}
-    return _DecodeRecordsOrBatches(source, "parse_example", _RecordsOrBatches(parser), spec)
+    return _DecodeRecordsOrBatches(source, "parse_example", _RecordsOrBatches(parser), spec, releases_gil=True)
 
 
 def make_decode_raw(source: Node, dtype: Any, shape: Any) -> Node:

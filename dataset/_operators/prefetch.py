@@ -30,7 +30,7 @@ class Prefetch(Elementwise):
         if context.shared.serial or not self.buffer_size:
             return Relay(context.scope, context.open(self.input, cursor))
         scope = Scope(context.scope)
-        upstream = context._replace(scope=scope).open(self.input, cursor)
+        upstream = context._replace(scope=scope, ahead=True).open(self.input, cursor)
         return ReadAhead(context, scope, upstream, self.buffer_size)
 
     def gatherer(self, context: Context, resources: ExitStack) -> Gather:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from feedline.formats import kernels
-from feedline.formats.blocks import Block, Rows
+from feedline.formats.blocks import BLOCK_BYTES, Block, Rows
 from feedline.formats.row_store import RowStore
 from feedline.iterators.context import Context
 from feedline.iterators.keys import Seed, Unseeded, derive_key
@@ -22,6 +22,8 @@ from feedline.iterators.permutation import permuted
 from feedline.iterators.plan import Operator, Reordering, count_upstream, node
 from feedline.iterators.reader import Trail
 from feedline.iterators.stream import Cursor, Mark, Output, Stream, ended_early
+
+_MAX_STAGED_BYTES = 8 * BLOCK_BYTES
 
 
 @node
@@ -69,7 +71,7 @@ class _Buffer:
     """Slots that name cells of a store. Rows are written once and read once, and only the cell numbers move."""
 
     def __init__(self, size: int, key: int, loaded: int) -> None:
-        self.loaded = loaded
+        self.loaded, self.staged = loaded, 0
         self._size, self._key = size, key
         self._store = RowStore(size + min(size, MAX_ROWS))
         self._slots: Rows | None = None
@@ -81,19 +83,22 @@ class _Buffer:
         start, self.loaded = self.loaded, self.loaded + len(block)
         self._store.put(np.arange(start, self.loaded), block, self.loaded)
 
-    def exchange(self, block: Block) -> Rows:
-        """Takes one step for each row of `block`, and returns the cells that those steps emit."""
-        size, count = self._size, len(block)
+    def stage(self, block: Block) -> None:
+        """Stores the inputs of coming steps in cells that no slot names."""
+        size, first = self._size, self.staged
+        self.staged += len(block)
+        if self.staged > len(self._free):
+            self._free = np.concatenate([self._free, np.arange(size + len(self._free), size + self.staged)])
+        self._store.put(self._free[first : self.staged], block, size + len(self._free))
+
+    def exchange(self) -> Rows:
+        """Takes one step for each staged row, and returns the cells that those steps emit."""
         if self._slots is None:
-            self._slots = np.arange(size)
+            self._slots = np.arange(self._size)
             self._sweep = permuted(derive_key(self._key, "sweep"), self._slots)
-        if count > len(self._free):
-            self._free = np.concatenate([self._free, np.arange(size + len(self._free), size + count)])
-        cells = self._free[:count]
-        self._store.put(cells, block, size + len(self._free))
-        kernels.exchange(self._key, self.loaded - size + 1, self._sweep, self._slots, cells)
-        self.loaded += count
-        self._emptied = int(cells[-1])
+        cells = self._free[: self.staged]
+        kernels.exchange(self._key, self.loaded - self._size + 1, self._sweep, self._slots, cells)
+        self.loaded, self.staged, self._emptied = self.loaded + self.staged, 0, int(cells[-1])
         return cells
 
     def remaining(self) -> Rows:
@@ -151,17 +156,32 @@ class _Shuffling(Stream):
         return self._produce(limit)
 
     def _load(self, limit: int) -> Rows | None:
-        """Reads once. Returns the cells that come out, which are none while filling, or None at the input's end."""
-        unfilled = self._size - 1 - self._buffer.loaded
-        chunk = self._upstream.read(min(limit, unfilled) if unfilled > 0 else limit)
+        """Returns the cells that come out, which are none while filling, or None at the input's end."""
+        buffer = self._buffer
+        if (unfilled := self._size - 1 - buffer.loaded) > 0:
+            if (block := self._read(min(limit, unfilled))) is None:
+                return None
+            buffer.fill(block)
+            return np.arange(0)
+        # Giving all that was asked for spares `batch` from joining blocks.
+        room = _MAX_STAGED_BYTES
+        try:
+            while buffer.staged < limit and room > 0 and (block := self._read(limit - buffer.staged)) is not None:
+                buffer.stage(block)
+                room -= block.nbytes()
+        except Exception as error:
+            if not buffer.staged:
+                raise
+            self._fail_next(error)
+        return buffer.exchange() if buffer.staged else None
+
+    def _read(self, limit: int) -> Block | None:
+        chunk = self._upstream.read(limit)
         if chunk is None:
             return None
         self._trail.add(chunk.stop, chunk.mark)
         self._last_mark = chunk.mark
-        if unfilled <= 0:
-            return self._buffer.exchange(chunk.block)
-        self._buffer.fill(chunk.block)
-        return np.arange(0)
+        return chunk.block
 
     def _drain(self) -> None:
         self._end, self._draining = self._upstream.position, self._buffer.remaining()

@@ -14,7 +14,7 @@ from feedline.formats.blocks import ArrayBlock, Block, ListBlock, StringBlock, S
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
 from feedline.formats.structure import leaves, map_leaves
-from feedline.formats.unbatching import rows_of
+from feedline.formats.unbatching import as_kept, rows_of
 from feedline.iterators.transforms import Outcome, call_with, join_results, not_the_end
 
 
@@ -24,7 +24,8 @@ class Vectorized:
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
         pieces: list[Block] = []
-        for run in _alike_runs(block.resolve()):
+        # A batch that fails is tried again, so the function must not change the block itself.
+        for run in _alike_runs(as_kept(block.resolve())):
             if (error := self._apply(run, pieces)) is not None:
                 return join_results(pieces), error
         return join_results(pieces), None

@@ -6,17 +6,21 @@ import os
 from typing import Any, NamedTuple
 
 from feedline._sources.paths import Paths, describe_files
-from feedline.formats.blocks import StringBlock, StructBlock, object_array
+from feedline.formats.blocks import BLOCK_BYTES, StringBlock, StructBlock, object_array
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.files import path_text
 from feedline.formats.records import RecordFormat
 from feedline.iterators.calls import PAIR
 from feedline.iterators.context import Context
 from feedline.iterators.interleaving import DEFAULT_CYCLE, Interleaving
-from feedline.iterators.plan import AUTOTUNE, Node, Operator, node, walk
+from feedline.iterators.plan import AUTOTUNE, Node, Operator, beneath_transparent, node
 from feedline.iterators.run import probe_spec
+from feedline.iterators.scope import Scope
 from feedline.iterators.specs import TensorSpec
 from feedline.iterators.stream import Cursor, Output, Stream
+from feedline.iterators.workers.read_ahead import ReadAhead
+
+_BYTES_AHEAD = 8 * BLOCK_BYTES
 
 
 class Reading(NamedTuple):
@@ -56,7 +60,15 @@ class Files(Operator):
         return (TensorSpec((), str), self.reading.record_spec) if self.reading.with_keys else self.reading.record_spec
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        names = next(stage for stage in walk(self.input) if not stage.transparent)
+        if not context.may_overlap(self):
+            return self._records(context, cursor)
+        # Reading, checking and decompressing release the GIL, and so run beside the stages that follow.
+        scope = Scope(context.scope)
+        records = self._records(context._replace(scope=scope), cursor)
+        return ReadAhead(context, scope, records, AUTOTUNE, byte_budget=_BYTES_AHEAD)
+
+    def _records(self, context: Context, cursor: Cursor) -> Stream:
+        names = beneath_transparent(self.input)
         if isinstance(names, Paths) and names.cardinality() == 1:
             return self._one_file(names.paths[0]).open(context, cursor)
         threads = self.parallel_reads if self.cycle_length > 1 else 0

@@ -8,7 +8,7 @@ from functools import partial
 from time import perf_counter, thread_time
 from typing import Protocol
 
-from feedline.formats.blocks import Block
+from feedline.formats.blocks import BLOCK_BYTES, Block
 from feedline.iterators.context import Context
 from feedline.iterators.pacing import Pacer
 from feedline.iterators.plan import AUTOTUNE
@@ -38,7 +38,8 @@ class Dispatcher:
         self._meter = context.meter
         self._pool: ThreadPool[Result] | None = None
         if not parallelism or context.shared.serial:
-            self._pacer = Pacer()
+            # Looser than the stages that ask, so that they mostly get what they ask for in one block.
+            self._pacer = Pacer(0.02, 8 * BLOCK_BYTES)
             return
         local = parallelism.executor == "thread"
         self._scope = Scope(context.scope)

@@ -211,3 +211,22 @@ def test_mirrored_images_batch_as_they_look():
     image = np.arange(64 * 64 * 3).reshape(64, 64, 3)
     (batch,) = D.range(2).map(lambda x: image.copy()[:, ::-1] if x else image).batch(2)
     assert_same(batch, np.array([image, image[:, ::-1]]))
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [
+        lambda records: records.shuffle(9).decode_raw(np.uint8),
+        lambda records: records.cache().decode_raw(np.uint8),
+        lambda records: records.decode_raw(np.uint8).cache(),
+        lambda records: records.window(256, 128, drop_remainder=True).flat_map(
+            lambda w: w.decode_raw(np.uint8).repeat(2)
+        ),
+    ],
+)
+def test_large_decoded_batches_belong_to_their_receiver(tmp_path, chain):
+    (tmp_path / "ones").write_bytes(b"\1" * 4096 * 2048)
+    for batch in chain(fl.FixedLengthRecordDataset(tmp_path / "ones", 4096)).repeat(3).batch(64):
+        assert batch.flags.c_contiguous
+        assert (batch == 1).all()
+        batch += 1

@@ -16,7 +16,7 @@ records = st.lists(st.binary(max_size=200) | st.just(b"\0" * 3000), min_size=1, 
 def packed(items):
     sizes = np.array([len(item) for item in items])
     origins = pack_origins("file", "record", np.arange(len(items)) + 1)
-    return record_block(memoryview(b"".join(items)), np.cumsum(sizes) - sizes, sizes, origins, borrowed=True)
+    return record_block(memoryview(b"".join(items)), np.cumsum(sizes) - sizes, sizes, origins)
 
 
 @given(records, st.data())
@@ -26,8 +26,8 @@ def test_a_packed_block_acts_as_a_list_of_bytes(items, data):
     assert taken.elements() == pickle.loads(pickle.dumps(taken)).elements() == [items[row] for row in rows]
     assert taken.origin(0) == f"file, record {rows[0] + 1}"
     assert concatenate([block.slice(1, 5), taken]).elements() == items[1:5] + taken.elements()
-    matrix = taken.as_matrix()
-    assert (matrix is None) == (len(set(map(len, taken.elements()))) > 1)
+    matrix, sizes = taken.as_matrix(), set(map(len, taken.elements()))
+    assert (matrix is None) == (len(sizes) > 1 or sizes == {0})
     assert matrix is None or [row.tobytes() for row in matrix] == taken.elements()
 
 
