@@ -69,6 +69,7 @@ class Ragged:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The dtype of the innermost values."""
         dtype: np.dtype[Any] = self.values.dtype
         return dtype
 
@@ -79,6 +80,7 @@ class Ragged:
 
     @property
     def nbytes(self) -> int:
+        """The size of the values and the offsets together."""
         return int(self.values.nbytes + self.offsets.nbytes)
 
     def __len__(self) -> int:
@@ -123,9 +125,11 @@ class Ragged:
         return f"Ragged({rows if len(self) <= 6 else rows[:-1] + ', ...]'}, dtype={self.dtype})"
 
     def copy(self) -> Ragged:
+        """The same rows in arrays of their own."""
         return Ragged._of(self.values.copy(), self.offsets.copy())
 
     def row_lengths(self) -> NDArray[np.int64]:
+        """How many values each row has."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def to_list(self) -> list[Any]:

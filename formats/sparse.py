@@ -38,10 +38,12 @@ class Sparse:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The dtype of the entries."""
         return self.data.dtype
 
     @property
     def nbytes(self) -> int:
+        """The size of the three arrays together."""
         return self.data.nbytes + self.indices.nbytes + self.indptr.nbytes
 
     def __len__(self) -> int:
@@ -67,6 +69,7 @@ class Sparse:
         return f"Sparse(shape={self.shape}, entries={len(self.data)}, dtype={self.dtype})"
 
     def copy(self) -> Sparse:
+        """The same entries in arrays of their own."""
         return Sparse(self.data.copy(), self.indices.copy(), self.indptr, self.shape[1])
 
     def tolist(self) -> list[Any]:
@@ -74,6 +77,7 @@ class Sparse:
         return list(self.to_dense().tolist())
 
     def to_dense(self) -> NDArray[Any]:
+        """A 2-D array, with 0 where there is no entry. Entries at the same place are added up."""
         dense = np.zeros(self.shape, self.dtype)
         np.add.at(dense, (np.repeat(np.arange(len(self)), np.diff(self.indptr)), self.indices), self.data)
         return dense

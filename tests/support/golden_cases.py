@@ -1,0 +1,264 @@
+"""The programs whose checkpoints, caches and indexes are kept in tests/golden/. They run in a copy of that folder.
+
+Stored files stand for those on users' disks, so add cases and leave the old ones as they are.
+"""
+
+import os
+from contextlib import contextmanager, suppress
+from itertools import chain, islice, repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import feedline as fl
+from feedline import Dataset
+
+# Caches and indexes hold their data's absolute path and time of change. On Linux this is one absolute path wherever
+# the working folder is, and `pin_times` puts back the times that git does not keep.
+HERE = Path("/proc/self/cwd")
+FEATURES = {"n": fl.FixedLenFeature((), np.int64), "tokens": fl.VarLenFeature(np.int64)}
+FOLLOWING = 40
+
+
+def pin_times():
+    for path in Path("data").iterdir():
+        os.utime(path, (1_700_000_000, 1_700_000_000))
+
+
+def plain(value):
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, tuple | list | Dataset | fl.Ragged):
+        return [plain(item) for item in value]
+    return value.decode("latin-1") if isinstance(value, bytes) else value
+
+
+def take(elements, count=FOLLOWING):
+    return plain(list(islice(elements, count)))
+
+
+class Counting:
+    def __init__(self):
+        self.count = 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.count += 1
+        return self.count
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
+def numbers():
+    """A streamed input with a cursor of its own, which nothing after it can bypass."""
+    return Dataset.range(40).shuffle(6, seed=1).filter(lambda x: x % 7)
+
+
+def rows():
+    return numbers().map(lambda x: np.full(x % 4 + 1, x))
+
+
+def draw(x, rng):
+    # Raw bits, which every version of NumPy gives alike.
+    return x, rng.bit_generator.random_raw() % 1000
+
+
+def joined():
+    files = fl.train.string_input_producer("data/*.txt", num_epochs=2, seed=1)
+    return fl.train.shuffle_batch_join([fl.TextLineDataset(files) for _ in range(2)], 2, 12, 4, seed=2)
+
+
+DATASETS = {
+    "range": lambda: Dataset.range(3, 40, 2),
+    "counter": lambda: Dataset.counter(5, 3),
+    "from_tensors": lambda: Dataset.from_tensors(np.arange(2)).repeat(9),
+    "from_tensor_slices": lambda: Dataset.from_tensor_slices({"x": np.arange(12), "name": list("abcdefghijkl")}),
+    "from_sequence": lambda: Dataset.from_sequence(list("abcdefghijkl")),
+    "replayed generator": lambda: Dataset.from_generator(range, args=(12,)),
+    "generator with state": lambda: Dataset.from_generator(Counting),
+    "from_reader": lambda: Dataset.from_reader(lambda: iter(range(12))),
+    "list_files": lambda: Dataset.list_files("data/*.txt", seed=1).map(os.path.basename).repeat(4),
+    "zip": lambda: Dataset.zip(numbers(), Dataset.counter()),
+    "sample_from_datasets": lambda: Dataset.sample_from_datasets([numbers(), Dataset.range(-3, 0)], [0.6, 0.4], 2),
+    "choose_from_datasets": lambda: Dataset.choose_from_datasets([numbers(), numbers()], Dataset.range(2).repeat(9)),
+    "text": lambda: fl.TextLineDataset("data/*.txt", skip_header_lines=1),
+    "text in parallel": lambda: fl.TextLineDataset("data/*.txt", num_parallel_reads=2),
+    "compressed text": lambda: fl.TextLineDataset("data/lines.gz"),
+    "indexed text": lambda: fl.TextLineDataset("data/*.txt", index=True, index_dir="scratch").shuffle(seed=1),
+    "fixed-length records": lambda: fl.FixedLengthRecordDataset("data/a.txt", 4).decode_raw(np.uint8),
+    "tfrecord": lambda: fl.TFRecordDataset("data/examples.tfrecord").parse_example(FEATURES),
+    "csv": lambda: fl.CsvDataset("data/table.csv"),
+    "decode_csv": lambda: fl.TextLineDataset("data/table.csv").skip(1).decode_csv([0, ""]),
+    "parquet": lambda: fl.ParquetDataset("data/table.parquet"),
+    "json lines": lambda: fl.JsonLinesDataset("data/table.jsonl"),
+    "tar": lambda: fl.TarDataset("data/samples.tar.gz"),
+    "recordio": lambda: fl.RecordIODataset("data/records.recordio"),
+    "map and prefetch": lambda: numbers().map(lambda x: -x, 2).prefetch(3),
+    "vectorized map": lambda: numbers().map(np.negative, vectorized=True),
+    "random_map": lambda: numbers().random_map(draw, seed=2),
+    "batch": lambda: numbers().batch(3),
+    "unbatch": lambda: rows().unbatch(),
+    "padded_batch": lambda: rows().padded_batch(3),
+    "ragged_batch": lambda: rows().ragged_batch(3),
+    "shuffle": lambda: numbers().shuffle(4, seed=2),
+    "draining shuffle": lambda: numbers().shuffle(100, seed=2),
+    "unseeded shuffle": lambda: numbers().shuffle(4),
+    "unseeded fixed shuffle": lambda: Dataset.range(20).shuffle(4, reshuffle_each_iteration=False),
+    "whole shuffle": lambda: Dataset.range(33).shuffle(seed=2),
+    "repeat": lambda: numbers().take(3).repeat(4),
+    "shard": lambda: numbers().shard(3, 1, drop_remainder=True),
+    "indexed shard": lambda: Dataset.range(40).shuffle(seed=2).shard(2, 1).batch(2),
+    "interleave": lambda: numbers().interleave(lambda x: Dataset.range(x, x + x % 4).shuffle(2, seed=2), 3, 2),
+    "flat_map": lambda: rows().flat_map(Dataset.from_tensor_slices),
+    "skip and take": lambda: Dataset.range(40).filter(lambda x: x % 3).skip(4).take(12),
+    "take_while": lambda: numbers().take_while(lambda x: x < 30),
+    "enumerate": lambda: numbers().enumerate(10),
+    "concatenate": lambda: Dataset.range(3).concatenate(numbers()),
+    "scan": lambda: numbers().scan(0, lambda total, x: (total + x, total)),
+    "window": lambda: numbers().window(3, 2),
+    "unique": lambda: numbers().map(lambda x: x // 2).unique(),
+    "group_by_window": lambda: numbers().group_by_window(lambda x: x % 3, lambda _, group: group.batch(2), 4),
+    "bucket_by_sequence_length": lambda: rows().bucket_by_sequence_length(len, [3], [3, 2]),
+    "pack": lambda: rows().pack(7),
+    "split": lambda: Dataset.range(40).split([0.5, 0.5], seed=2)[1],
+    "split by key": lambda: numbers().split([0.5, 0.5], key=int)[0],
+    "cache": lambda: Dataset.range(1100).filter(lambda x: x % 100).cache().filter(lambda x: x > 1070),
+    "ignore_errors": lambda: numbers().map(lambda x: 60 // (int(x) % 5)).ignore_errors(),
+    "with_epoch": lambda: Dataset.zip(numbers().with_epoch(2), numbers()).with_epoch(3),
+    "shuffle_batch_join": joined,
+}
+
+
+class Program(NamedTuple):
+    """`begin` runs up to the checkpoint of `saved`, and `go_on` gives what follows it."""
+
+    saved: Any
+    begin: Any
+    go_on: Any
+
+
+def rest_and_next_epoch(iterator):
+    rest = take(iterator)
+    iterator.next_epoch()
+    return [rest, take(iterator, 5)]
+
+
+def one_shot(make_dataset):
+    def program():
+        iterator = iter(make_dataset())
+        return Program(iterator, lambda: take(iterator, 5), lambda: rest_and_next_epoch(iterator))
+
+    return program
+
+
+def initializable():
+    count = fl.placeholder(np.int64, shape=(), name="count")
+    iterator = Dataset.range(count).shuffle(4).make_initializable_iterator()
+
+    def run(size, steps):
+        iterator.initialize({count: size})
+        return take(iterator, steps)
+
+    return Program(iterator, lambda: [run(5, 5), run(12, 5)], lambda: [take(iterator), run(6, 6)])
+
+
+def reinitializable():
+    iterator = fl.Iterator.from_structure(np.int64, ())
+    train, validate = iterator.make_initializer(numbers()), iterator.make_initializer(Dataset.range(9).shuffle(3))
+
+    def run(initializer):
+        initializer()
+        return take(iterator, 5)
+
+    return Program(iterator, lambda: [run(train), run(validate)], lambda: [take(iterator), run(train), run(validate)])
+
+
+def feedable():
+    handle = fl.placeholder(str)
+    iterator = fl.Iterator.from_string_handle(handle)
+    members = {"golden train": iter(numbers()), "golden validation": iter(Dataset.counter(100))}
+    members = {member.string_handle(name): member for name, member in members.items()}
+
+    def alternate():
+        return plain([iterator.get_next({handle: each}) for each in list(members) * 4])
+
+    return Program(iterator, alternate, lambda: [take(iterator, 2), alternate()])
+
+
+def loader(make_dataset, **options):
+    def program():
+        batches = fl.DataLoader(make_dataset(), batch_size=3, **options)
+        # Chained, so that the program that saved stays in its epoch, as the one that restores does.
+        epochs = chain.from_iterable(repeat(batches))
+        return Program(batches, lambda: take(epochs, 15), lambda: take(epochs, 15))
+
+    return program
+
+
+def paddle_reader():
+    shuffled = fl.reader.shuffle(fl.reader.chain(lambda: range(9), fl.reader.creator.text_file("data/a.txt")), 4, 1)
+    iterator = fl.reader.batch(fl.reader.map_readers(str, shuffled), 2)()
+    return Program(iterator, lambda: take(iterator, 3), lambda: take(iterator))
+
+
+PROGRAMS = {name: one_shot(make_dataset) for name, make_dataset in DATASETS.items()} | {
+    "initializable iterator": initializable,
+    "reinitializable iterator": reinitializable,
+    "feedable iterator": feedable,
+    "shuffling loader": loader(lambda: list(range(20)), shuffle=True),
+    "loader with a sampler": loader(lambda: list(range(20)), sampler=range(19, 0, -1), seed=1),
+    "loader of a dataset": loader(numbers),
+    "reader": paddle_reader,
+}
+
+
+def saver():
+    iterator, counting = iter(numbers()), Counting()
+    pairs = zip(iterator, counting, strict=False)
+    return Program(fl.Saver({"data": iterator, "model": counting}), lambda: take(pairs, 5), lambda: take(pairs))
+
+
+@contextmanager
+def started(make_program):
+    program = make_program()
+    try:
+        yield program
+    finally:
+        with suppress(AttributeError):
+            program.saved.close()
+
+
+def cached(calls):
+    """Datasets on disk caches, with every kind of column. `calls` gains an item for each element that is computed."""
+
+    def widen(line):
+        calls.append(line)
+        n = int(line[1:])
+        return {"text": line, "bytes": line.encode(), "pair": (n / 2, np.full(n % 3, n)), "any": n % 2 or None}
+
+    names = Dataset.range(12).map("n{}".format)
+    files = Dataset.list_files(HERE / "data" / "*.txt", shuffle=False).interleave(fl.TextLineDataset, 2)
+    return {
+        "range": names.map(widen).cache("caches/range.cache", version=3),
+        "arrays": Dataset.from_tensor_slices(np.arange(12)).map("n{}".format).map(widen).cache("caches/arrays.cache"),
+        "files": files.map(widen).cache("caches/files.cache"),
+    }
+
+
+def indexed():
+    options = {"index": True, "index_dir": "indexes"}
+    datasets = {
+        "tfrecord": fl.TFRecordDataset(HERE / "data/examples.tfrecord", **options).parse_example(FEATURES),
+        "text": fl.TextLineDataset(HERE / "data/a.txt", skip_header_lines=1, **options),
+        "json lines": fl.JsonLinesDataset(HERE / "data/table.jsonl", **options),
+    }
+    return {name: ds.shuffle(seed=1) for name, ds in datasets.items()}
