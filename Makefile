@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-peers
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/*)
 
-.PHONY: example test check fuzz bench test-tensorflow clean
+.PHONY: example test check fuzz bench soak wheel test-tensorflow clean
 
 example: $(VENV)/.package
 	$(VENV)/bin/python examples/train_and_resume.py $(ARGS)
@@ -13,8 +13,8 @@ test: $(VENV)/.tools
 
 # mypy does not follow pyproject.toml's folder mapping, so it reads links laid out as installed.
 check: $(VENV)/.tools
-	$(VENV)/bin/ruff check .
-	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check . .ci/check-wheel
+	$(VENV)/bin/ruff format --check . .ci/check-wheel
 	rm -rf build/typed && mkdir -p build/typed/feedline
 	ln -s $(CURDIR)/dataset/* $(CURDIR)/formats $(CURDIR)/iterators build/typed/feedline/
 	cd build/typed && $(CURDIR)/$(VENV)/bin/mypy --config-file $(CURDIR)/pyproject.toml \
@@ -25,6 +25,12 @@ fuzz: $(VENV)/.tools
 
 bench: $(PEERS)/.package
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
+
+soak: $(VENV)/.package
+	$(VENV)/bin/python benchmarks/soak.py $(ARGS)
+
+wheel:
+	$(PYTHON) .ci/check-wheel $(ARGS)
 
 test-tensorflow: $(PEERS)/.package
 	$(PEERS)/bin/pytest tests/tensorflow $(ARGS)

@@ -12,4 +12,5 @@ kernels = Extension(
     py_limited_api=True,
     optional=True,
 )
-setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+# The C sources belong in the sdist alone.
+setup(ext_modules=[kernels], include_package_data=False, options={"bdist_wheel": {"py_limited_api": "cp311"}})
