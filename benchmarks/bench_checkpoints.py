@@ -1,6 +1,7 @@
 """What a checkpoint costs, and how much memory and start-up time the library needs."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -107,8 +108,12 @@ def memory_growth():
 
 
 def import_seconds():
+    """From bytecode, as `pip install` leaves it. An editable install has none if Python may not write any."""
     program = "import numpy, time; start = time.perf_counter(); import feedline; print(time.perf_counter() - start)"
-    return statistics.median(float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(9))
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        times = [float(subprocess.check_output([sys.executable, "-c", program], env=environment)) for _ in range(10)]
+    return statistics.median(times[1:])
 
 
 BENCHMARKS = [

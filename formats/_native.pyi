@@ -74,6 +74,9 @@ def resize_image(
     Both arrays are height x width x channels, with 1 to 4 channels. `box` counts in 1/`unit` of a pixel, up to 1/8.
     """
 
+def copy_cursor(cursor: Any, checksum: int, /) -> tuple[Any, int]:
+    """A copy of nested lists and tuples of JSON scalars, as lists, and `checksum` continued over all that it holds."""
+
 def permute(key: int, values: NDArray[np.int64], /) -> None:
     """Shuffles `values` in place: Fisher-Yates from the end, swapping i with `draw(key, i) % (i + 1)`."""
 

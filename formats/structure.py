@@ -121,7 +121,8 @@ def _copy_leaf(leaf: Any) -> Any:
     if isinstance(leaf, _IMMUTABLE):
         return leaf
     if is_tensor(leaf):
-        return leaf.clone()
+        # A clone would lose a subclass such as Parameter, and join the graph of a tensor that needs gradients.
+        return copy.deepcopy(leaf) if getattr(leaf, "requires_grad", False) and leaf.is_leaf else leaf.clone()
     return leaf.copy() if isinstance(leaf, Ragged | bytearray) else leaf
 
 

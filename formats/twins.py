@@ -237,6 +237,26 @@ def _blend_rows(image: NDArray[np.uint8], start: int, length: int, unit: int, ou
     return blended
 
 
+def copy_cursor(cursor: Any, checksum: int, /) -> tuple[Any, int]:
+    def absorb(tag: str, word: int) -> None:
+        nonlocal checksum
+        checksum = crc32c(struct.pack("<IIq", checksum, ord(tag), word))
+
+    def copy(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            absorb("l", len(value))
+            return list(map(copy, value))
+        if type(value) is int and -(1 << 63) <= value < 1 << 63:
+            absorb("i", value)
+        elif value is None or type(value) in (bool, int, float, str):
+            absorb("s", crc32c(ascii(value).encode()))
+        else:
+            raise ValueError("a cursor holds something other than lists and JSON scalars")
+        return value
+
+    return copy(cursor), checksum
+
+
 def permute(key: int, values: NDArray[np.int64], /) -> None:
     order = values.tolist()
     for i in range(len(order) - 1, 0, -1):

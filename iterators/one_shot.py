@@ -9,7 +9,7 @@ from feedline.iterators.iterator import Iterator, T_co
 from feedline.iterators.placeholders import placeholders_of
 from feedline.iterators.plan import Node
 from feedline.iterators.run import Program, Run
-from feedline.iterators.state import State
+from feedline.iterators.state import Sealer, State
 
 
 class OneShotIterator(Iterator[T_co]):
@@ -25,8 +25,11 @@ class OneShotIterator(Iterator[T_co]):
         run.on_second_read = on_second_read
         super().__init__(run)
 
-    def _fields(self) -> State:
-        return self._running().fields()
+    def state_dict(self) -> State:
+        run = self._running()
+        if run.sealer is None:
+            run.sealer = Sealer(self._kind, run.fields())
+        return run.sealer(run.cursor())
 
     def _prepare(self, fields: State) -> Callable[[], None]:
         run = Run.restored(self._running().program.plan, fields)

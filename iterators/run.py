@@ -15,7 +15,7 @@ from feedline.iterators.pacing import Pacer, keep_freed_memory
 from feedline.iterators.plan import Node, optimize, refreshed, stages, walk
 from feedline.iterators.scope import Cancelled, Scope
 from feedline.iterators.specs import spec_of
-from feedline.iterators.state import State
+from feedline.iterators.state import Sealer, State
 from feedline.iterators.stats import Meter, make_meters
 from feedline.iterators.stream import Cursor, Mark, Stream
 
@@ -64,6 +64,7 @@ class Run:
         self.program, self.epoch = program, epoch
         self.ready = Ready([], 0, lambda _: cursor)
         self.closed = False
+        self.sealer: Sealer | None = None
         # Called once, when more than a peek is asked for.
         self.on_second_read: Callable[[], None] | None = None
         self._failure: tuple[Exception, Any] | None = None

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
+from feedline.formats import kernels
 from feedline.formats.errors import CheckpointError
 from feedline.formats.files import atomic_write, path_text, read_bytes
 
@@ -20,16 +21,28 @@ canonical_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_c
 
 def seal(kind: str, fields: State) -> State:
     """A state that shares nothing with `fields`."""
-    return unpack(sealed_text(kind, fields))
+    return _with_checksum({"feedline": kind, "version": VERSION, **fields})
 
 
-def sealed_text(kind: str, fields: State) -> str:
-    return canonical_json({"feedline": kind, "version": VERSION, **fields})
+class Sealer:
+    """`seal` for states that differ only in their cursor, as at every step of an epoch. The rest is encoded once."""
+
+    def __init__(self, kind: str, fields: State) -> None:
+        self._rest = seal(kind, {key: value for key, value in fields.items() if key != "cursor"})
+
+    def __call__(self, cursor: Any) -> State:
+        state = self._rest.copy()
+        state["pipeline"], state["seeds"] = state["pipeline"].copy(), state["seeds"].copy()
+        state["cursor"], state["checksum"] = kernels.copy_cursor(cursor, state["checksum"])
+        return state
 
 
-def unpack(text: str) -> State:
-    state: State = json.loads(text)
-    state["checksum"] = zlib.crc32(text.encode())
+def _with_checksum(fields: State) -> State:
+    """A copy, with the CRC-32 of its canonical JSON without the cursor, continued over the cursor."""
+    text = canonical_json({key: value for key, value in fields.items() if key not in ("cursor", "checksum")})
+    state: State = json.loads(text) | {"checksum": zlib.crc32(text.encode())}
+    if "cursor" in fields:
+        state["cursor"], state["checksum"] = kernels.copy_cursor(fields["cursor"], state["checksum"])
     return state
 
 
@@ -46,7 +59,7 @@ def unseal(kind: str, state: Any) -> State:
             "reads. Upgrade Feedline."
         )
     try:
-        copy = unpack(canonical_json({key: value for key, value in state.items() if key != "checksum"}))
+        copy = _with_checksum(dict(state))
     except (TypeError, ValueError, RecursionError) as error:
         raise CheckpointError(f"The checkpoint is damaged: it is not plain JSON ({error})") from None
     if copy["checksum"] != state["checksum"]:

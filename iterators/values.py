@@ -20,7 +20,7 @@ def encode_value(value: Any, owner: str) -> Any:
     if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
         return value
     if isinstance(value, str) and not isinstance(value, np.generic):
-        return str(value)
+        return "".join(value)
     if kind is float:
         return ["float", repr(value)]
     if isinstance(value, np.ndarray) and value.dtype.kind == "O":

@@ -30,7 +30,7 @@ def has_examples(name):
     return origin.endswith(".py") and ">>>" in Path(origin).read_text()
 
 
-@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 def test_the_pages_code_runs_without_warnings(page, run_python, tmp_path):
     environment = {"PYTHONWARNINGS": "error::UserWarning", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     done = run_python("\n".join(blocks_of(page)), env=environment, check=False)
@@ -43,7 +43,7 @@ def test_the_pages_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", filter(has_examples, sorted(set(MODULES))))
+@pytest.mark.parametrize("name", list(filter(has_examples, sorted(set(MODULES)))))
 def test_docstring_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(importlib.import_module(name), extraglobs={"fl": fl, "np": np})

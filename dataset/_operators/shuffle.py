@@ -119,7 +119,6 @@ class _Shuffling(Stream):
         position, anchor_cursor, base, end = (0, None, 0, None) if cursor is None else cursor
         super().__init__(context.scope, position)
         self._size, self._key = stage.buffer_size, stage.key(context, "shuffle")
-        self._spacing = max(1, self._size // 2)
         self._upstream = self._own(context.open(stage.input, anchor_cursor))
         self._end_was_saved = end is not None
         self._begin(base, anchor_cursor)
@@ -134,7 +133,7 @@ class _Shuffling(Stream):
     def _begin(self, base: int, anchor_cursor: Cursor) -> None:
         self._base = base
         self._buffer = _Buffer(self._size, self._key, self._upstream.position - base)
-        self._trail = Trail(self._upstream.position, anchor_cursor, self._spacing)
+        self._trail = Trail(self._upstream.position, anchor_cursor, self._size)
         self._end: int | None = None
         # The last anchor and its cursor. Anchors move seldom, so most checkpoints find theirs here.
         self._memo: list[tuple[int, Cursor]] = [(self._upstream.position, anchor_cursor)]
@@ -187,11 +186,11 @@ class _Shuffling(Stream):
         self._end, self._draining = self._upstream.position, self._buffer.remaining()
 
     def _mark(self) -> Mark:
-        size, spacing, base, end, memo = self._size, self._spacing, self._base, self._end, self._memo
+        size, base, end, memo = self._size, self._base, self._end, self._memo
 
         def anchor_at(position: int) -> int:
             steps = position if end is None else end - size + 1
-            return max(base, (steps - 3 * size) // spacing * spacing)
+            return max(base, (steps // size - 3) * size)
 
         trail = self._trail.since(anchor_at(self.position + 1))
 

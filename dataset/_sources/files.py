@@ -20,7 +20,7 @@ from feedline.iterators.specs import TensorSpec
 from feedline.iterators.stream import Cursor, Output, Stream
 from feedline.iterators.workers.read_ahead import ReadAhead
 
-_BYTES_AHEAD = 8 * BLOCK_BYTES
+_BYTES_AHEAD = 4 * BLOCK_BYTES
 
 
 class Reading(NamedTuple):

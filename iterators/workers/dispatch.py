@@ -20,8 +20,7 @@ from feedline.iterators.workers.threads import Task, ThreadPool
 from feedline.iterators.workers.tuning import ThreadTuner
 
 # Long enough to hide the hand-over, and short enough to share out the end of an epoch.
-_THREAD_TASK_SECONDS = 0.005
-_PROCESS_TASK_SECONDS = 0.025
+_TASK_SECONDS = {"thread": 0.005, "process": 0.025, "ray": 0.1}
 # A finished result is not kept waiting for longer than this while a slow input is read ahead.
 _READ_AHEAD_SECONDS = 0.002
 
@@ -44,7 +43,7 @@ class Dispatcher:
         local = parallelism.executor == "thread"
         self._scope = Scope(context.scope)
         self._pool = ThreadPool(self._scope)
-        self._pacer = Pacer(_THREAD_TASK_SECONDS if local else _PROCESS_TASK_SECONDS)
+        self._pacer = Pacer(_TASK_SECONDS[parallelism.executor if isinstance(parallelism.executor, str) else "process"])
         self._in_flight: deque[tuple[Chunk, Task[Result]]] = deque()
         self._task_bytes = 1
         self._automatic = parallelism.calls == AUTOTUNE

@@ -59,7 +59,8 @@ class _RayExecutor(Executor):
 
 @cache
 def _remote_call(ray: Any) -> Any:
-    return ray.remote(num_cpus=1, max_retries=_RETRIES, name="feedline")(_call)
+    # By default, short tasks queue up for the worker that ran the last one while other nodes stay idle.
+    return ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy="SPREAD", name="feedline")(_call)
 
 
 def _call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -161,6 +161,12 @@ def _read_spans(rng: Random):
     return _descriptor(), offsets, sizes, np.zeros(rng.choice([0, 60, 200]), np.uint8)
 
 
+def _cursor(rng: Random, depth=3):
+    if depth and rng.random() < 0.6:
+        return rng.choice([list, tuple])(_cursor(rng, depth - 1) for _ in range(rng.randrange(4)))
+    return rng.choice([None, True, 0.1, "é\ud800", 1 << 63, b"refused", _number(rng), *EXTREMES])
+
+
 def _exchange(rng: Random):
     size = rng.randrange(8)
     step = rng.choice([0, 1, 3, 4, -1, rng.getrandbits(40), (1 << 63) - 1])
@@ -211,6 +217,7 @@ ARGUMENTS = {
     "read_spans": _read_spans,
     "gather_rows": _gather_rows,
     "pad_rows": _pad_rows,
+    "copy_cursor": lambda rng: (_cursor(rng), rng.getrandbits(32)),
     "permute": lambda rng: (rng.getrandbits(64), np.arange(rng.randrange(40))),
     "exchange": _exchange,
 }
