@@ -14,7 +14,7 @@ from pathlib import Path
 import data
 import numpy as np
 import with_feedline
-from harness import Bound, batch_size, isolated, peak_megabytes
+from harness import Beside, Bound, batch_size, isolated, peak_megabytes
 
 import feedline as fl
 
@@ -45,11 +45,6 @@ def state_milliseconds():
     return 1000 * np.percentile([seconds(it.state_dict) for _ in it], 99)
 
 
-def restore_milliseconds():
-    state, it = halfway_through_clicks().state_dict(), iter(clicks())
-    return 1000 * statistics.median(seconds(lambda: (it.load_state_dict(state), next(it))) for _ in range(5))
-
-
 def cost_of_a_state_at_every_batch():
     """Epochs with and without take turns, so that the machine's drift falls on both alike."""
     ds = clicks()
@@ -76,20 +71,33 @@ def large_records(count):
     return str(path)
 
 
-def large_state_bytes():
-    it = iter(fl.TFRecordDataset(large_records(12_000)).shuffle(10_000, seed=0).batch(32))
-    next(it)
-    return len(json.dumps(it.state_dict()))
+def midway(library, records):
+    """An iterator behind a 10,000-element shuffle, with functions that save it to a path and restore it."""
+    # Far enough in for a restore to read all the buffers that it ever does.
+    files = data.files("clicks") if records == "clicks" else [large_records(12_000)] * 10
+    if library == "feedline":
+        it = iter(fl.TFRecordDataset(files).shuffle(10_000, seed=0).batch(512))
+        save, restore = it.save, it.restore
+    else:
+        import tensorflow as tf
+
+        it = iter(tf.data.TFRecordDataset(files).shuffle(10_000, seed=0).batch(512))
+        checkpoint = tf.train.Checkpoint(it=it)
+        save, restore = checkpoint.write, checkpoint.read
+    for _ in range(200):
+        next(it)
+    return it, save, restore
 
 
-def large_state_bytes_in_tf():
-    import tensorflow as tf
-
-    it = iter(tf.data.TFRecordDataset(large_records(12_000)).shuffle(10_000, seed=0).batch(32))
-    next(it)
+def checkpoint_cost(library, records, measure):
+    it, save, restore = midway(library, records)
     with tempfile.TemporaryDirectory() as folder:
-        tf.train.Checkpoint(it=it).write(f"{folder}/it")
-        return sum(path.stat().st_size for path in Path(folder).iterdir())
+        path = f"{folder}/it"
+        save(path)
+        if measure == "size":
+            return sum(file.stat().st_size for file in Path(folder).iterdir())
+        action = partial(save, path) if measure == "save" else lambda: (restore(path), next(it))
+        return 1000 * statistics.median(seconds(action) for _ in range(5))
 
 
 def peak_memory(copies):
@@ -118,11 +126,18 @@ def import_seconds():
 
 BENCHMARKS = [
     Bound("state_size", state_bytes, at_most=8000, unit=" bytes"),
-    Bound("state_size_large_records", large_state_bytes, at_most=8000, unit=" bytes"),
-    Bound("state_size_large_records_tf", large_state_bytes_in_tf, unit=" bytes"),
+    Bound("state_size_large_records", partial(checkpoint_cost, "feedline", "large", "size"), 8000, unit=" bytes"),
     Bound("state_time", state_milliseconds, at_most=1, unit=" ms"),
     Bound("state_at_every_batch", cost_of_a_state_at_every_batch, at_most=5, unit="%"),
-    Bound("restore_time", restore_milliseconds, unit=" ms"),
+    *(
+        Beside(
+            f"checkpoint_{measure}_{records}",
+            {library: partial(checkpoint_cost, library, records, measure) for library in ("feedline", "tf")},
+            unit,
+        )
+        for records in ("clicks", "large")
+        for measure, unit in {"size": " bytes", "save": " ms", "restore": " ms"}.items()
+    ),
     Bound("memory_at_ten_times_the_file", memory_growth, at_most=1.15, unit="x"),
     Bound("import_time", import_seconds, at_most=0.1, unit=" s"),
 ]

@@ -29,10 +29,20 @@ class Ratio:
     def run(self):
         ours, others = isolated(self.ours), {name: isolated(other) for name, other in self.others.items()}
         ratio = ours / max(others.values())
-        figures = "  ".join(
-            f"{name} {number(value)}{self.unit}" for name, value in {"feedline": ours, **others}.items()
-        )
+        figures = listed({"feedline": ours, **others}, self.unit)
         return ratio >= self.at_least, f"{figures}  ratio {ratio:.2f} (bar {self.at_least})"
+
+
+@dataclass
+class Beside:
+    """One cost in several libraries, with no bar."""
+
+    name: str
+    measures: dict[str, Measurement]
+    unit: str
+
+    def run(self):
+        return True, listed({name: isolated(measure) for name, measure in self.measures.items()}, self.unit)
 
 
 @dataclass
@@ -55,6 +65,10 @@ class Bound:
 
 def number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def listed(figures, unit):
+    return "  ".join(f"{name} {number(value)}{unit}" for name, value in figures.items())
 
 
 def isolated(measurement):
