@@ -26,9 +26,11 @@ class Optional(Generic[T_co]):
         self._value = value
 
     def has_value(self) -> bool:
+        """False at the end of the data."""
         return bool(self._value)
 
     def get_value(self) -> T_co:
+        """The element. Raises `OutOfRangeError` if there is none."""
         if not self._value:
             raise OutOfRangeError("There is no value: the data has ended. Check has_value() first.")
         return self._value[0]

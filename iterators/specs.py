@@ -30,12 +30,15 @@ class TensorShape(tuple[int | None, ...]):
 
     @property
     def rank(self) -> int:
+        """The number of dimensions."""
         return len(self)
 
     def as_list(self) -> list[int | None]:
+        """The sizes, with None for those that are unknown."""
         return list(self)
 
     def is_compatible_with(self, other: Iterable[int | None]) -> bool:
+        """Whether some array has both shapes."""
         sizes = tuple(other)
         return len(sizes) == len(self) and all(
             a is None or b is None or a == b for a, b in zip(self, sizes, strict=True)
