@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from feedline._file_datasets import FileDataset, indexed
 from feedline._operators.decode import Decode
 from feedline._sources.files import Files
+from feedline._sources.paths import Paths
 from feedline._sources.tables import Learn, TableFiles
-from feedline.formats.errors import DataLossError, InvalidArgumentError
+from feedline.formats.errors import DataLossError, InvalidArgumentError, MissingFileError
 from feedline.formats.json_lines import JsonLinesFormat, JsonLinesFraming
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, RecordFormat
 from feedline.formats.text import TextFormat
-from feedline.iterators.plan import Node
+from feedline.iterators.plan import Node, node, walk
 from feedline.iterators.specs import TensorSpec
 
 if TYPE_CHECKING:
@@ -88,6 +90,8 @@ class CsvDataset(FileDataset[Any]):
         )
         if not options.listed:
             self._plan = _learning(self._plan, _learn_csv, independent=False)
+        elif not all(column.is_text for column in options.declared.values()) and _may_look_ahead(self._plan):
+            self._plan = _learning(self._plan, _learn_numerals, independent=False, kind=_DeclaredFiles)
 
 
 class ParquetDataset(FileDataset[dict[str, Any]]):
@@ -189,23 +193,47 @@ def make_decode_csv(plan: Node, record_defaults: Any, field_delim: Any) -> Node:
     return Decode(plan, "decode_csv", decoder, tuple(TensorSpec((), column.dtype) for column in decoder.columns))
 
 
-def _learning(files: Node, learn: Learn, *, independent: bool) -> Node:
+@node
+class _DeclaredFiles(TableFiles):
+    """Its arguments give the spec, so asking for that opens no file."""
+
+    def spec(self) -> Any:
+        return Files.spec(self)
+
+
+def _learning(files: Node, learn: Learn, *, independent: bool, kind: type[TableFiles] = TableFiles) -> Node:
     assert isinstance(files, Files)
-    return TableFiles(files.input, files.reading, files.parallel_reads, learn, independent)
+    return kind(files.input, files.reading, files.parallel_reads, learn, independent)
+
+
+def _may_look_ahead(files: Node) -> bool:
+    """Whether there may be several paths, and taking the first an extra time uses up no generator."""
+    names = files.inputs[0]
+    if isinstance(names, Paths):
+        return names.cardinality() > 1
+    return not any(stage.on_demand for stage in walk(names))
 
 
 def _learn_csv(csv: CsvFormat, paths: Iterator[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:
-    """A file with a header and no rows says nothing of types, so the next is asked."""
+    """A file with a header and no rows says nothing of types or numbers, so the next is asked."""
     found = None
     for path in paths:
         found = csv.survey(path, on_damage) or found
         if found and not found.guessed:
-            csv = replace(csv, schema=found.schema)
-            break
+            csv = replace(csv, known=csv.known._replace(schema=found.schema, precedent=found.precedent))
+            if found.precedent:
+                break
     if found is None:
         return csv, None
     spec = {key: TensorSpec((), column.dtype) for key, column in found.schema.items()}
     return csv, spec if csv.options.gives_dicts else tuple(spec.values())
+
+
+def _learn_numerals(csv: CsvFormat, paths: Iterator[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:
+    """Declared columns can be read without the first file, so its faults are left to the pass that reads it."""
+    with suppress(DataLossError, MissingFileError):
+        return _learn_csv(csv, paths, on_damage)
+    return csv, None
 
 
 def _learn_parquet(parquet: ParquetFormat, paths: Iterator[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,10 @@ from feedline.formats.arguments import integer
 from feedline.formats.blocks import BLOCK_BYTES, Block, Rows, StructBlock
 from feedline.formats.compression import check_compression_type, open_stream
 from feedline.formats.csv_columns import convert, gaps_in
-from feedline.formats.csv_options import CsvOptions, Schema
+from feedline.formats.csv_options import CsvOptions
 from feedline.formats.csv_rows import NEVER_CLOSED, TOO_LONG, UNDECODABLE, Cut, cut, frame
 from feedline.formats.csv_sniffing import Unreadable
-from feedline.formats.csv_survey import Survey, survey
+from feedline.formats.csv_survey import Known, Survey, survey
 from feedline.formats.csv_text import SAMPLE_BYTES, detect_layout, whole_lines
 from feedline.formats.errors import DataLossError
 from feedline.formats.lines import TextLayout, pass_line
@@ -34,12 +34,10 @@ OnDamage = Callable[[DataLossError], None]
 
 @dataclass(frozen=True)
 class CsvFormat(RecordFormat):
-    """With no `schema`, each file's own is inferred."""
-
     options: CsvOptions
     compression_type: str | None = None
     max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
-    schema: Schema | None = None
+    known: Known = field(default_factory=Known)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "compression_type", check_compression_type(self.compression_type))
@@ -53,7 +51,7 @@ class CsvFormat(RecordFormat):
     def survey(self, path: str, on_damage: OnDamage) -> Survey | None:
         with closing(_Reading(self, path, on_damage)) as reading:
             try:
-                return reading.begin()
+                return reading.begin(self.known._replace(learning=True))
             except (StreamDamage, Unreadable) as error:
                 failure = reading.failure(error)
         on_damage(failure)
@@ -62,7 +60,7 @@ class CsvFormat(RecordFormat):
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         with closing(_Reading(self, path, on_damage)) as reading:
             try:
-                if found := reading.begin():
+                if found := reading.begin(self.known):
                     yield from reading.rows(found, place)
                 return
             except (StreamDamage, Unreadable) as error:
@@ -84,7 +82,7 @@ class _Reading:
     def close(self) -> None:
         self._stream.close()
 
-    def begin(self) -> Survey | None:
+    def begin(self, known: Known) -> Survey | None:
         window, options = self._window, self._csv.options
         layout = self._layout = detect_layout(window, options.encoding)
         window.advance(layout.mark_bytes)
@@ -97,7 +95,7 @@ class _Reading:
             hopeless = size >= 16 * SAMPLE_BYTES and len(ends) > _MOST_HEADING_LINES
             last_try = len(data) <= size or size >= self._longest_wait or hopeless
             if last_try or len(ends) > (options.skip_header_lines or 0) + options.has_header:
-                found = survey(text, final, options, self._csv.schema, layout.lone_return_ends_line, self._path)
+                found = survey(text, final, options, known, layout.lone_return_ends_line, self._path)
                 if found is not None and (last_try or not found.guessed):
                     if found.heading_lines <= len(ends):
                         self._data_offset = window.offset + int(ends[: found.heading_lines][-1:].sum())

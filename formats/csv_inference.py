@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,17 @@ _CODE = r"0[0-9].*|\+[0-9]{7,}"
 # Numbers as people write them: $5, (5), 5-, 5%, 5 kg, 1,5 and full-width digits.
 _AMOUNT = r"[-(]?\p{Sc}? ?\p{Nd}+([.,\x{ff0e}]\p{Nd}{3})*([.,\x{ff0e}]\p{Nd}+)?( ?[-)%\p{Sc}]| [a-z]{1,2})?"
 
+Samples = Sequence[tuple[Any, Column | None]]
+
+
+class Precedent(NamedTuple):
+    """How the first file of a dataset writes numbers, for the files that do not show it themselves."""
+
+    numerals: Numerals
+    between_commas: bool
+    # A number such as "2.500", if it was taken for a fraction only because nothing spoke against that.
+    doubtful: str | None
+
 
 def possible_numerals(decimal: str | None, thousands: str | None) -> list[Numerals]:
     """The ways of writing numbers that the arguments leave open, the plainest first."""
@@ -43,10 +54,41 @@ def has_signs(data: Any, ways: list[Numerals], ignored: str = "") -> bool:
 
 
 def detect_numerals(
-    ways: list[Numerals], samples: Sequence[tuple[Any, Column | None]], na_values: tuple[str, ...], delimiter: str
+    ways: list[Numerals], samples: Samples, na_values: tuple[str, ...], delimiter: str, first: Precedent | None
 ) -> Numerals:
     """The way that suits all the samples of columns that are numeric, or whose type is still open."""
-    samples = [(cells, column) for cells, column in samples if len(cells) and not (column and column.is_text)]
+    samples = _numeric(samples)
+    if first and first.numerals != ways[0]:
+        votes = [_fitting(ways, cells, column, na_values, delimiter) or ways for cells, column in samples]
+        for way in first.numerals, *ways:
+            if way.decimal == first.numerals.decimal and all(way in vote for vote in votes):
+                return way
+    numerals = _own_numerals(ways, samples, na_values, delimiter)
+    if first and first.doubtful and numerals.decimal != first.numerals.decimal:
+        raise Unreadable(
+            f"this file has decimal commas, so {first.doubtful!r} in the first file may not be a fraction; pass "
+            'decimal="," if its point parts thousands, and otherwise read the files as two datasets'
+        )
+    return numerals
+
+
+def doubtful_number(ways: list[Numerals], samples: Samples, na_values: tuple[str, ...], delimiter: str) -> str | None:
+    """A number with a point, if the samples would suit decimal commas as well as they do decimal points."""
+    samples = _numeric(samples)
+    for cells, column in samples:
+        if len({way.decimal for way in _fitting(ways, cells, column, na_values, delimiter)}) == 1:
+            return None
+    for cells, _ in samples:
+        if (pointed := matches(cells, ways[0].number_pattern()) & matches(cells, r".*\..*")).any():
+            return str(cells[int(pointed.argmax())].as_py())
+    return None
+
+
+def _numeric(samples: Samples) -> Samples:
+    return [(cells, column) for cells, column in samples if len(cells) and not (column and column.is_text)]
+
+
+def _own_numerals(ways: list[Numerals], samples: Samples, na_values: tuple[str, ...], delimiter: str) -> Numerals:
     telling = [(cells, column) for cells, column in samples if has_signs(text_parts(cells)[1], ways)]
     fits = [(cells, _fitting(ways, cells, column, na_values, delimiter)) for cells, column in telling]
     witnesses = [cells for cells, fitting in fits if fitting and ways[0] not in fitting]

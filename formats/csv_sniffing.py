@@ -12,6 +12,7 @@ from feedline.formats.csv_text import first_lines
 _DELIMITERS = ",\t;|"
 _LINES = 100
 _NUMBER = re.compile(r"\s*[+-]?(?:[0-9]+(?:[.,][0-9]+)*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*")
+_YEAR = re.compile(r"\s*(?:19|20)[0-9]{2}\s*")
 
 
 class Unreadable(Exception):
@@ -135,7 +136,11 @@ def find_header(rows: list[Row], *, titles: bool, presumed: bool) -> Row | None:
     if any("\r" in cell.replace("\r\n", "").strip() for cell in header.cells) and not body:
         raise Unreadable("the lines end in CR, and some in LF; save the file with one kind of line end", header.first)
     shown = f"{header.cells[:5]}"[:200]
-    if at != filled[0] and (_looks_like_data(header.cells, body) or _may_be_one_column(rows[filled[0] : at], body)):
+    if at != filled[0] and (
+        _looks_like_data(header.cells, body)
+        or _may_be_one_column(rows[filled[0] : at], body)
+        or _may_lack_names(rows[at - 1], header.cells, body)
+    ):
         raise Unreadable(
             f"it is not clear whether the header is {shown} or a line above; "
             "pass skip_header_lines with the number of lines above the header, and field_delim",
@@ -182,9 +187,7 @@ def _is_title(rows: list[Row], number: int, width: int, used: int) -> bool:
 
 def _looks_like_data(names: list[str], body: list[list[str]]) -> bool:
     numbers = [name.strip() for name in names if _NUMBER.fullmatch(name)]
-    are_labels = all(re.fullmatch("(19|20)[0-9]{2}", number) for number in numbers) or numbers == [
-        str(position) for position in range(max(len(numbers), 2))
-    ]
+    are_labels = all(map(_YEAR.fullmatch, numbers)) or numbers == list(map(str, range(max(len(numbers), 2))))
     columns = list(zip(*body, strict=True))
     if not columns:
         return False
@@ -215,3 +218,16 @@ def _may_be_one_column(above: list[Row], body: list[list[str]]) -> bool:
     """A single word right above rows of text may name one column, whose values hold the delimiter."""
     one_word = len(above) == 1 and len(above[0].cells) == 1 and " " not in above[0].cells[0].strip()
     return one_word and not any(map(_is_numeric, zip(*body, strict=True)))
+
+
+def _may_lack_names(above: Row, names: list[str], body: list[list[str]]) -> bool:
+    """A padded title looks like a header with few names. Only a name that is unlike its column tells them apart."""
+    if above.is_blank or len(above.cells) != len(names):
+        return False
+    return not any(map(_stands_out, names, zip(*body, strict=True)))
+
+
+def _stands_out(name: str, column: tuple[str, ...]) -> bool:
+    if not name.strip() or not _is_numeric(column):
+        return False
+    return not _NUMBER.fullmatch(name) or bool(_YEAR.fullmatch(name) and not any(map(_YEAR.fullmatch, column)))

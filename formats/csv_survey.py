@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 
 from feedline.formats import csv_sniffing as sniffing
 from feedline.formats.csv_columns import Column, Numerals, plain_numbers, text_column
-from feedline.formats.csv_inference import detect_numerals, has_signs, infer_column, possible_numerals
+from feedline.formats.csv_inference import (
+    Precedent,
+    detect_numerals,
+    doubtful_number,
+    has_signs,
+    infer_column,
+    possible_numerals,
+)
 from feedline.formats.csv_options import CsvOptions, Schema
 from feedline.formats.csv_rows import Dialect, Shape, Text, cut, frame
 from feedline.formats.csv_sniffing import Unreadable
@@ -28,12 +35,21 @@ class Survey(NamedTuple):
     loose_quotes: bool
     # Whether types were inferred with no row to go by.
     guessed: bool
+    # Only from a survey that is `learning`, and has rows to go by.
+    precedent: Precedent | None
 
 
-def survey(
-    text: Text, final: bool, options: CsvOptions, schema: Schema | None, lone_return: bool, path: str
-) -> Survey | None:
-    """None if there is nothing but blank lines. With no `schema`, it is inferred."""
+class Known(NamedTuple):
+    """What a dataset's first file has settled. With no `schema`, it is inferred."""
+
+    schema: Schema | None = None
+    precedent: Precedent | None = None
+    # Whether this survey is the one that settles it.
+    learning: bool = False
+
+
+def survey(text: Text, final: bool, options: CsvOptions, known: Known, lone_return: bool, path: str) -> Survey | None:
+    """None if there is nothing but blank lines."""
     skipped = options.skip_header_lines or 0
     announced = sniffing.announced_delimiter(after_lines(text, skipped))
     skipped += announced is not None
@@ -43,15 +59,16 @@ def survey(
         if not (options.field_delim or announced):
             dialect = sniffing.detect_dialect(text, final, dialect, options.width, path)
         dialect = dialect._replace(spaced=options.has_header and sniffing.is_spaced(text, final, dialect))
-        found = _survey_table(text, final, dialect, options, schema, path)
+        found = _survey_table(text, final, dialect, options, known, path)
     except Unreadable as error:
         raise Unreadable(error.problem, error.line + skipped) from None
     return found and found._replace(heading_lines=found.heading_lines + skipped)
 
 
 def _survey_table(
-    text: Text, final: bool, dialect: Dialect, options: CsvOptions, schema: Schema | None, path: str
+    text: Text, final: bool, dialect: Dialect, options: CsvOptions, known: Known, path: str
 ) -> Survey | None:
+    schema = known.schema
     rows = sniffing.first_rows(text, final, dialect)
     names: list[str] | None = None
     unused: list[int] = []
@@ -89,10 +106,18 @@ def _survey_table(
     ignored = "" if dialect.quoting and ord('"') in text.data else dialect.delimiter
     numeric = any(column and not column.is_text for column in columns)
     samples = [text_column([])] * len(columns)
-    if len(frames.lines) and (None in columns or (numeric and has_signs(text.data, ways, ignored))):
+    first, between_commas = known.precedent, dialect.delimiter == ","
+    # Programs that write decimal commas avoid the comma as a delimiter, so such files have different authors.
+    if first and first.between_commas != between_commas:
+        first = None
+    unusual = first is not None and first.numerals != ways[0]
+    if len(frames.lines) and (
+        None in columns or known.learning or (numeric and (unusual or has_signs(text.data, ways, ignored)))
+    ):
         samples = cut(text, frames, shape).columns[: len(columns)]
     try:
-        numerals = detect_numerals(ways, list(zip(samples, columns, strict=True)), options.na_values, dialect.delimiter)
+        declared = list(zip(samples, columns, strict=True))
+        numerals = detect_numerals(ways, declared, options.na_values, dialect.delimiter, first)
     except Unreadable as error:
         raise Unreadable(error.problem, heading) from None
     found: dict[Any, Column] = {
@@ -102,7 +127,13 @@ def _survey_table(
     if numerals == Numerals() and not options.na_values:
         shape = shape._replace(numbers=plain_numbers(zip(wanted, found.values(), strict=False)))
     guessed = None in columns and not len(samples[0])
-    return Survey(heading, shape, found, labels, numerals, not frames.regular and width > 1, guessed)
+    precedent = None
+    if known.learning and any(map(len, samples)):
+        typed = list(zip(samples, found.values(), strict=True))
+        precedent = Precedent(
+            numerals, between_commas, doubtful_number(ways, typed, options.na_values, dialect.delimiter)
+        )
+    return Survey(heading, shape, found, labels, numerals, not frames.regular and width > 1, guessed, precedent)
 
 
 def _in_order_of(schema: Schema, positions: dict[Any, int]) -> dict[Any, int]:

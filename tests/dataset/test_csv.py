@@ -255,3 +255,71 @@ def test_the_sms_sample_never_comes_out_short(samples):
     assert until_error(fl.CsvDataset(path, use_quote_delim=False), "looks like data") == []
     with iter(fl.CsvDataset(path, ["", ""], on_corrupt="skip")) as rows:
         assert len(list(rows)) + sum(stage["dropped"] for stage in rows.stats()) == len(expected) == 5574
+
+
+@pytest.mark.parametrize("header", [None, True])
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        ("text,\nann,x\nbob,y\ncy,z\n", {"text": "ann", "column_1": "x"}),
+        ("text,\nann,x\n", {"text": "ann", "column_1": "x"}),
+        ("text,\nann,2019\nbob,2020\n", {"text": "ann", "column_1": 2019}),
+        ("text,,\nann,x,\nbob,y,1\n", {"text": "ann", "column_1": "x", "column_2": None}),
+    ],
+)
+def test_a_header_with_few_names_is_not_dropped_as_a_title(write, content, first, header):
+    path = write(content)
+    assert until_error(fl.CsvDataset(path, header=header), "not clear.*skip_header_lines") == []
+    assert next(iter(fl.CsvDataset(path, header=header, skip_header_lines=0))) == first
+
+
+def test_a_padded_title_is_skipped_where_the_header_is_plain_to_see(write):
+    assert list(fl.CsvDataset(write("People,\n,\nname,town\nann,x\n"))) == [{"name": "ann", "town": "x"}]
+    assert list(fl.CsvDataset(write("Sales,,\nland,2019,2020\nx,1,2\n"))) == [{"land": "x", "2019": 1, "2020": 2}]
+
+
+def prices(write, form, *files):
+    """A dataset of the second column of some files, each given as its rows."""
+    paths = [write(f"item{rows[1:2] or ';'}price\n{rows}\n", f"{number}.csv") for number, rows in enumerate(files)]
+    return fl.CsvDataset(paths, form, header=True).map(lambda *row: row[1] if len(row) > 1 else row[0]["price"])
+
+
+each_form = pytest.mark.parametrize("form", [None, {"price": 0.0}, ["", 0.0]], ids=["inferred", "dict", "list"])
+
+
+@each_form
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (["a;1,5\nb;2.500", "c;2.500"], [1.5, 2500, 2500]),
+        (["a;1,5", "b;2.500", "c;1,250"], [1.5, 2500, 1.25]),
+        (["a;1,5", "b;2.5\nc;2.500"], [1.5, 2.5, 2.5]),
+        (["a;1,5", "b,2.500"], [1.5, 2.5]),
+        (["a;1,234.5", "b;1,250"], [1234.5, 1250]),
+        (["a;2.5\nb;2.500", "c;1,5"], [2.5, 2.5, 1.5]),
+        (["a,2.500", "b;1,5"], [2.5, 1.5]),
+    ],
+)
+def test_a_file_that_does_not_show_how_numbers_are_written_follows_the_first(write, form, files, expected):
+    ds = prices(write, form, *files)
+    assert list(ds) == expected
+    fl.testing.assert_resumable(ds)
+
+
+@each_form
+def test_a_file_with_no_rows_does_not_decide_how_numbers_are_written(write, form):
+    assert list(prices(write, form, "", "a;1,5", "b;2.500")) == [1.5, 2500]
+
+
+@each_form
+def test_decimal_commas_that_put_the_first_file_in_doubt_are_an_error(write, form):
+    assert until_error(prices(write, form, "a;2.500", "b;1,5"), r"1\.csv.*'2\.500'.*decimal=") == [2.5]
+
+
+def test_declared_columns_need_no_look_at_the_files(write, tmp_path):
+    assert fl.CsvDataset(fl.placeholder(str), [0.0]).output_types == (np.float32,)
+    paths = iter([str(write("1\n", "0.csv")), str(write("2\n", "1.csv"))])
+    assert list(fl.CsvDataset(fl.Dataset.from_generator(lambda: paths), [0.0])) == [(1,), (2,)]
+    paths = [tmp_path / "absent", write("2\n", "1.csv")]
+    names = fl.Dataset.from_tensor_slices(list(map(str, paths))).shard(2, 1)
+    assert list(fl.CsvDataset(names, [0.0])) == [(2,)]
