@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Generator
 from typing import Any, Protocol
 
-from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.errors import InvalidArgumentError, is_system_failure
 from feedline.formats.files import base_name, open_file
 from feedline.formats.streams import FileStream, Stream, StreamDamage
 
@@ -179,6 +179,8 @@ def _zstd_chunks(path: str) -> Chunks:
                     delivered += len(output)
                     yield output
             except OSError as error:
+                if is_system_failure(error):
+                    raise
                 if step == 1:
                     raise _damage("ZSTD", error) from None
             else:

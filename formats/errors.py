@@ -31,3 +31,10 @@ class WorkerError(Error):
 
 class MissingFileError(InvalidArgumentError, FileNotFoundError):
     """A path or pattern names no file."""
+
+
+def is_system_failure(error: BaseException) -> bool:
+    """Arrow reports damage as a bare OSError. A failing disk or network, or a lack of memory, is not damage."""
+    if isinstance(error, OSError):
+        return type(error) is not OSError or bool(error.errno)
+    return isinstance(error, MemoryError)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from feedline.formats.arguments import integer
 from feedline.formats.arrow_blocks import leaf_dtype, named, table_block
 from feedline.formats.blocks import BLOCK_BYTES
-from feedline.formats.errors import DataLossError, InvalidArgumentError
+from feedline.formats.errors import DataLossError, InvalidArgumentError, is_system_failure
 from feedline.formats.files import open_file
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, Place, RecordFormat, Records, RecordsIterator
 
@@ -126,10 +126,7 @@ def _reporting(where: str, on_damage: OnDamage) -> Iterator[None]:
     except _Damage as damage:
         problem = str(damage)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        # Arrow reports damage as a bare OSError. A failing disk or network, or a lack of memory, is not damage.
-        if isinstance(error, MemoryError) or (
-            isinstance(error, OSError) and (type(error) is not OSError or error.errno)
-        ):
+        if is_system_failure(error):
             raise
         problem = f"it is cut short, damaged or not Parquet ({str(error).strip()}); fetch the file again"
     else:

@@ -1,5 +1,7 @@
 import bz2
+import errno
 import gzip
+import io
 import lzma
 import tracemalloc
 import zlib
@@ -9,7 +11,7 @@ import pyarrow
 import pytest
 from record_reading import read, read_every_way
 
-from feedline.formats import kernels
+from feedline.formats import compression, kernels, streams
 from feedline.formats.blocks import BLOCK_BYTES
 from feedline.formats.compression import check_compression_type
 from feedline.formats.fixed_length import FixedLengthFormat
@@ -106,3 +108,17 @@ def test_memory_stays_flat_however_far_a_stream_expands(path):
 
 def test_names_are_normalized():
     assert [check_compression_type(name) for name in (None, "", "gzip", b"ZLIB")] == [None, "", "GZIP", "ZLIB"]
+
+
+@each_kind
+@pytest.mark.parametrize("failure", [OSError(errno.EIO, "Input/output error"), TimeoutError("no answer")])
+def test_a_failing_disk_is_not_damage(path, monkeypatch, name, failure):
+    class Failing(io.FileIO):
+        def read(self, size=-1):
+            raise failure
+
+    path.write_bytes(COMPRESS[name](DATA))
+    for module in compression, streams:
+        monkeypatch.setattr(module, "open_file", Failing)
+    with pytest.raises(type(failure), match=failure.args[-1]):
+        read(TFRecordFormat(name), path)
