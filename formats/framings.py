@@ -120,11 +120,12 @@ class LineFraming:
         return self.format.skip_header_lines
 
     def table(self, path: str, folder: str | None) -> Table:
+        # The file may have changed, and another process may have indexed it already.
+        self._layouts.pop(path, None)
         return IndexFile(path, self.format.settings(), folder, self._scan)
 
     def _scan(self, path: str) -> Rows:
         ends = _record_ends(dataclasses.replace(self.format, skip_header_lines=0), path)
-        self._layouts.pop(path, None)
         offsets = np.concatenate([[self._layout(path).mark_bytes], *ends])
         return offsets[min(self.records_before, len(offsets) - 1) :]
 

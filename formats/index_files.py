@@ -20,12 +20,16 @@ import numpy as np
 
 from feedline.formats import kernels
 from feedline.formats.blocks import Rows
+from feedline.formats.errors import DataLossError
 from feedline.formats.files import atomic_write, base_name, file_version, join_path, make_folder, open_file
+from feedline.formats.stores import RemoteFileError
 
 VERSION = 1
 _MAGIC = b"Feedline index\n\0"
 _PREFIX = struct.Struct("<16sII")
 _LONGEST_HEADER = 1 << 16
+# A `DataLossError` here says that another process replaced a remote index while it was being read.
+_OUT_OF_REACH = (OSError, RemoteFileError, DataLossError)
 
 
 def default_folder() -> str:
@@ -59,7 +63,7 @@ class IndexFile:
             with open_file(self.path) as file:
                 file.seek(self._start)
                 data = file.read()
-        except FileNotFoundError:
+        except _OUT_OF_REACH:
             data = b""
         if len(data) == 8 * (self.count + 1) and kernels.crc32c(data) == self._checksum:
             return np.frombuffer(data, "<i8")
@@ -83,7 +87,7 @@ class IndexFile:
                 self._adopt(header, size)
                 whole = file.seek(0, os.SEEK_END) == self._start + 8 * (self.count + 1)
                 return bool(whole and header["file"] == self.version[1:])
-        except (OSError, struct.error, ValueError, LookupError, TypeError):
+        except (*_OUT_OF_REACH, struct.error, ValueError, LookupError, TypeError):
             return False
 
     def _adopt(self, header: dict[str, Any], size: int) -> None:
@@ -102,7 +106,7 @@ class IndexFile:
             with atomic_write(self.path) as file:
                 file.write(_PREFIX.pack(_MAGIC, VERSION, len(text)) + text)
                 file.write(data)
-        except OSError as error:
+        except _OUT_OF_REACH as error:
             self._offsets = offsets
             logging.getLogger("feedline").warning(
                 "The index of %s could not be kept (%s), so each run will build it. Pass a writable index_dir.",

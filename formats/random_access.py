@@ -7,7 +7,7 @@ import os
 import random
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from feedline.formats.errors import DataLossError
 from feedline.formats.files import file_versions, is_remote, open_file
 from feedline.formats.framings import Framing, Table
 from feedline.formats.origins import origin_text, pack_origins
+from feedline.formats.remote_file import RemoteFile
+from feedline.formats.stores import missing
 
 # Other files are opened for each read. That costs microseconds, and keeps far below the usual limit of 256.
 _FILES_KEPT_OPEN = 24
@@ -34,10 +36,10 @@ class Catalog:
 
     def tables(self, paths: Sequence[str]) -> list[Table]:
         known = self._tables
-        missing = [path for path in dict.fromkeys(paths) if path not in known]
+        unknown = [path for path in dict.fromkeys(paths) if path not in known]
         # Ranks that start together then build different indexes first, and find the others' finished.
-        random.SystemRandom().shuffle(missing)
-        for path in missing:
+        random.SystemRandom().shuffle(unknown)
+        for path in unknown:
             known[path] = self.framing.table(path, self._folder)
         return [known[path] for path in paths]
 
@@ -92,17 +94,23 @@ class RecordFetcher:
             for number, (first, last), (start, stop) in zip(numbers, pairwise(bounds), pairwise(places), strict=True)
         ]
         if self._remote:
-            whole = all(map_in_parallel(lambda request: self._read_remote(*request), requests))
+            whole = all(map_in_parallel(lambda request: self._read_anywhere(*request), requests))
         else:
             whole = all(self._read_local(*request) for request in requests)
         return data if whole else data[:0]
 
+    def _read_anywhere(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
+        return (self._read_remote if is_remote(self.paths[number]) else self._read_local)(number, starts, sizes, out)
+
     def _read_local(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
-        file = self._open.get(number) or io.FileIO(self.paths[number])
+        try:
+            file = self._open.get(number) or io.FileIO(self.paths[number])
+        except FileNotFoundError:
+            raise missing(self.paths[number]) from None
         try:
             status = os.fstat(file.fileno())
             if [status.st_size, status.st_mtime_ns] != self.tables[number].version[1:]:
-                raise DataLossError(f"{self.paths[number]} has changed during this epoch. Start the epoch again.")
+                raise self._changed(number)
             return kernels.read_spans(file.fileno(), *_merged(starts, sizes), out) == len(out)
         finally:
             self._keep_or_close(number, file)
@@ -110,6 +118,11 @@ class RecordFetcher:
     def _read_remote(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
         file, filled = self._open.get(number) or open_file(self.paths[number]), 0
         try:
+            # Some web servers tell no size before the whole file has been sent.
+            known_size, known_tag = self.tables[number].version[1:]
+            size, tag = cast(RemoteFile, file).version
+            if known_size not in (None, size) or known_tag != tag:
+                raise self._changed(number)
             for start, size in zip(*[column.tolist() for column in _merged(starts, sizes)], strict=True):
                 file.seek(start)
                 piece = np.frombuffer(file.read(size), np.uint8)
@@ -118,6 +131,9 @@ class RecordFetcher:
         finally:
             self._keep_or_close(number, file)
         return filled == len(out)
+
+    def _changed(self, number: int) -> DataLossError:
+        return DataLossError(f"{self.paths[number]} has changed during this epoch. Start the epoch again.")
 
     def _keep_or_close(self, number: int, file: Any) -> None:
         if number in self._open or len(self._open) < _FILES_KEPT_OPEN:

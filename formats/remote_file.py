@@ -74,6 +74,11 @@ class RemoteFile(io.BufferedIOBase):
         # The bytes that were handed out since the last jump.
         self._run = 0
 
+    @property
+    def version(self) -> tuple[int, str | None]:
+        """The size and the tag of the object that was opened. No read gives bytes of another."""
+        return self._size, self._fetcher.handle.tag
+
     def readable(self) -> bool:
         return True
 

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from remote_servers import WebServer, serving
 from shards import plain, values, write_shards
 
 import feedline as fl
-from feedline.formats import framings, random_access
+from feedline.formats import framings, random_access, stores
 from feedline.testing import assert_resumable
 
 D = fl.Dataset
@@ -215,3 +216,59 @@ def test_a_rewritten_file_is_indexed_again_between_epochs_and_refused_within_one
 def test_a_large_split_by_position_has_the_members_of_a_streamed_one():
     parts = [ds.split([0.001, 0.999])[0] for ds in (D.range(100_000), D.range(100_000).take_while(lambda _: True))]
     assert sorted(parts[0].shuffle()) == list(parts[1])
+
+
+@pytest.fixture
+def web(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(stores, "_FIRST_PAUSE_SECONDS", 0.0001)
+    with serving(WebServer()) as server:
+        yield server
+
+
+@pytest.mark.parametrize("plain_server", [False, True])
+def test_two_versions_of_a_remote_file_are_never_mixed(web, monkeypatch, plain_server):
+    monkeypatch.setattr(random_access, "_FILES_KEPT_OPEN", 0)
+    web.ranges = web.lengths = not plain_server
+    web.files["lines"] = b"old\n" * 50
+    it = iter(fl.TextLineDataset(f"{web.url}/lines", index=True).shuffle(seed=0))
+    assert next(it) == "old"
+    web.files["lines"] = b"new\n" * 50
+    with pytest.raises(fl.DataLossError, match="has changed"):
+        list(it)
+    it.next_epoch()
+    assert list(it) == ["new"] * 50
+
+
+def test_a_remote_index_folder_that_refuses_is_done_without(tmp_path, web, caplog):
+    web.fault = lambda offset: 403
+    ds = fl.TFRecordDataset(write_shards(tmp_path, [3]), index=True, index_dir=f"{web.url}/indexes")
+    assert by_index(values(ds)) == [0, 1, 2]
+    assert "index_dir" in caplog.text
+
+
+def test_a_remote_index_that_goes_out_of_reach_is_built_again(tmp_path, web):
+    ds = fl.TFRecordDataset(write_shards(tmp_path, [3]), index=True, index_dir=f"{web.url}/indexes")
+    assert len(ds) == 3
+    web.fault = lambda offset: 503
+    assert by_index(values(ds)) == [0, 1, 2]
+
+
+def test_a_file_saved_again_in_another_encoding_and_indexed_by_another_rank(tmp_path):
+    path = tmp_path / "lines.txt"
+    path.write_text("a\nb\n")
+    ds = fl.TextLineDataset(path, index=True)
+    assert by_index(ds) == ["a", "b"]
+    path.write_text("c\nd\n", "utf-16")
+    assert len(fl.TextLineDataset(path, index=True)) == 2
+    assert list(ds.skip(1)) == ["d"]
+
+
+def test_a_file_removed_within_an_epoch_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(random_access, "_FILES_KEPT_OPEN", 0)
+    (path,) = write_shards(tmp_path, [50])
+    it = iter(fl.TFRecordDataset(path, index=True).shuffle(seed=0))
+    next(it)
+    os.remove(path)
+    with pytest.raises(fl.InvalidArgumentError, match=r"part-0000\.tfrecord' does not exist"):
+        list(it)
