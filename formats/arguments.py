@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from feedline.formats.errors import InvalidArgumentError
 
 
@@ -26,3 +28,26 @@ def function(name: str, value: Any) -> Callable[..., Any]:
         raise InvalidArgumentError(f"{name} must be a function, not {type(value).__name__}")
     checked: Callable[..., Any] = value
     return checked
+
+
+def checked_fill(fill: Any, dtype: np.dtype[Any], what: str) -> Any:
+    """`fill` as a scalar of `dtype`. NumPy would silently wrap -1 to 255, or cut 0.5 to 0."""
+    try:
+        given = np.array(fill)
+        if given.ndim == 0 and given.dtype.kind not in ("SU" if dtype.kind == "c" else "SUc"):
+            with np.errstate(invalid="ignore", over="raise"):
+                cast = given.astype(dtype)
+            if dtype.kind not in "biu" or cast.item() == fill:
+                return cast[()]
+    except (TypeError, ValueError, OverflowError, FloatingPointError):
+        pass
+    raise InvalidArgumentError(f"The padding value {fill!r} does not fit {what}, whose dtype is {dtype}")
+
+
+def has_masked_values(value: Any) -> bool:
+    """Whether `np.asarray` would bring to light values that a mask hides."""
+    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and bool(np.any(getattr(value, "mask", 0)))
+
+
+def lost_mask(what: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{what} has masked values, and its mask would be lost; use filled()")

@@ -107,7 +107,7 @@ def leaf_dtype(kind: Any) -> Any:
 def describe(kind: Any, leaf: Callable[[tuple[int | None, ...], Any], Any], shape: tuple[int | None, ...] = ()) -> Any:
     """The tree of `leaf(shape, dtype)` for the elements of a column of this type."""
     if isinstance(kind, pa.FixedShapeTensorType):
-        return describe(kind.value_type, leaf, (*shape, *kind.shape))
+        return describe(kind.value_type, leaf, (*shape, *(kind.shape[axis] for axis in _axes(kind))))
     if isinstance(kind, pa.DictionaryType):
         return describe(kind.value_type, leaf, shape)
     if isinstance(kind, pa.BaseExtensionType):
@@ -131,10 +131,11 @@ def _values(column: Any) -> Block:
     if dtype is not None:
         return StringBlock(strings_in(column))
     if isinstance(kind, pa.FixedShapeTensorType):
-        flat = _values(column.storage)
+        flat, axes = _values(column.storage), _axes(kind)
         if isinstance(flat, ArrayBlock):
-            return ArrayBlock(flat.array.reshape(len(flat), *kind.shape))
-        return ListBlock([row.reshape(kind.shape) for row in flat.elements()])
+            stored = flat.array.reshape(len(flat), *kind.shape)
+            return ArrayBlock(np.ascontiguousarray(stored.transpose(0, *(axis + 1 for axis in axes))))
+        return ListBlock([row.reshape(kind.shape).transpose(axes).copy() for row in flat.elements()])
     if isinstance(kind, pa.BaseExtensionType):
         return _values(column.storage)
     if isinstance(kind, pa.StructType) and kind.num_fields:
@@ -142,6 +143,11 @@ def _values(column: Any) -> Block:
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType):
         return _lists(column)
     return ListBlock(column.to_pylist())
+
+
+def _axes(tensor: Any) -> list[int]:
+    """For each axis of a tensor, the stored axis that it is. The type's `shape` is the stored one."""
+    return list(tensor.permutation or range(len(tensor.shape)))
 
 
 def strings_in(column: Any) -> Array:

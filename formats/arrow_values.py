@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline.formats.arguments import has_masked_values, lost_mask
 from feedline.formats.blocks import Array
 from feedline.formats.ragged import Ragged
 
@@ -18,6 +19,8 @@ def arrow_column(values: list[Any]) -> Any:
     """The values, with None as null. Raises `TypeError`, `ValueError` or `OverflowError` if no type holds them."""
     kinds = set(map(type, values))
     if any(kind is np.ndarray or (hasattr(kind, "__array__") and not issubclass(kind, np.generic)) for kind in kinds):
+        if any(hasattr(kind, "mask") for kind in kinds) and any(map(has_masked_values, values)):
+            raise lost_mask("it")
         values = [np.asarray(value)[()] if hasattr(value, "__array__") else value for value in values]
         kinds = set(map(type, values))
     missing = np.array([value is None for value in values]) if type(None) in kinds else None

@@ -21,7 +21,7 @@ from feedline.formats.blocks import (
 )
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
-from feedline.formats.stacking import as_array, check_leaves, common_dtype, stack, unequal_structures
+from feedline.formats.stacking import as_array, check_leaves, common_dtype, stack, typed_arrays, unequal_structures
 from feedline.formats.structure import Branch, Path, branch_of, copy_values, path_text
 
 # Cuts a block of leaves into batches of a size; the last may be shorter.
@@ -121,7 +121,7 @@ def _ragged_or_dense(values: list[Any], path: Path) -> Any:
     arrays = [as_array(value, path) for value in values]
     if not any(array.ndim for array in arrays):
         return stack(values, path)
-    counted = [array for value, array in zip(values, arrays, strict=True) if array.size or type(value) is not list]
+    counted = typed_arrays(values, arrays)
     if len(ranks := {array.ndim for array in counted}) > 1:
         raise InvalidArgumentError(f"Cannot batch {path_text(path)}: it has ranks {sorted(ranks)} in one batch")
     if len({array.shape[1:] for array in counted}) > 1:

@@ -181,7 +181,7 @@ class RaggedBlock(Block):
         return [row.copy() for row in self.ragged]
 
     def nbytes(self) -> int:
-        return self.ragged.nbytes
+        return size_of(self.ragged)
 
     def layout(self) -> object:
         return (RaggedBlock, self.ragged.dtype, self.ragged.shape[1:])
@@ -351,7 +351,9 @@ def size_of(value: Any) -> int:
         return sys.getsizeof(value)
     nbytes = getattr(value, "nbytes", None)
     if isinstance(nbytes, int):
-        return ArrayBlock(value).nbytes() if type(value) is np.ndarray and value.dtype.kind == "O" else nbytes
+        if type(value) is np.ndarray:
+            return ArrayBlock(value).nbytes() if value.dtype.kind == "O" else nbytes
+        return size_of(value.values) + value.offsets.nbytes if type(value) is Ragged else nbytes
     if isinstance(value, list):
         return len(value) * _mean_size(value)
     if isinstance(value, tuple | dict):

@@ -238,7 +238,7 @@ def _offsets(column: RawColumn) -> Array:
 
 
 def _padded(feature: Feature, column: Any) -> Any:
-    return column.to_dense(None, feature._padding) if isinstance(feature, FixedLenSequenceFeature) else column
+    return column._padded(None, feature._padding) if isinstance(feature, FixedLenSequenceFeature) else column
 
 
 def _flat_array(feature: Feature, values: Any) -> Array:

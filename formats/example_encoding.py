@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.formats import kernels
+from feedline.formats.arguments import has_masked_values, lost_mask
 from feedline.formats.blocks import Array
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.kernel_codes import Kind
@@ -53,6 +54,8 @@ def encode_feature(value: Any) -> bytes:
         array = np.asarray(value)
     except ValueError:
         raise InvalidArgumentError("its rows differ in length; flatten it, and store the lengths beside it") from None
+    if array is not value and _hides_values(value, array.ndim):
+        raise lost_mask("it")
     kind = array.dtype.kind
     if kind in "biu":
         return _integers(array)
@@ -62,6 +65,13 @@ def encode_feature(value: Any) -> bytes:
     if kind in "fOSUT":
         return _objects(_leaves(value))
     raise InvalidArgumentError(f"an Example cannot hold {array.dtype} values; convert them to numbers or bytes")
+
+
+def _hides_values(value: Any, rank: int) -> bool:
+    """The items of the innermost lists are not looked at, for speed. NumPy itself warns of a masked one."""
+    if isinstance(value, list | tuple):
+        return rank > 1 and any(_hides_values(row, rank - 1) for row in value)
+    return has_masked_values(value)
 
 
 def _leaves(value: Any) -> list[Any]:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from feedline.formats.arguments import integer
+from feedline.formats.arguments import checked_fill, integer
 from feedline.formats.batching import dense_batches, leaf_values, own_objects
 from feedline.formats.blocks import Array, ArrayBlock, Block, RaggedBlock, StringBlock
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
-from feedline.formats.stacking import as_array, common_dtype, stack
+from feedline.formats.stacking import as_array, common_dtype, stack, typed_arrays
 from feedline.formats.structure import Path, path_text
 
 Shape = tuple[int | None, ...]
@@ -89,7 +89,7 @@ def _pad(values: list[Any], shape: Shape | None, fill: Any, path: Path) -> Array
     if ranks == {1}:
         flat = np.concatenate(arrays, dtype=dtype, casting="unsafe")
         return _pad_rows(Ragged._from_lengths(flat, list(map(len, arrays))), shape, fill, path)
-    counted = [array for value, array in zip(values, arrays, strict=True) if array.size or type(value) is not list]
+    counted = typed_arrays(values, arrays)
     for array in counted:
         if array.ndim != counted[0].ndim:
             raise InvalidArgumentError(
@@ -108,7 +108,7 @@ def _pad(values: list[Any], shape: Shape | None, fill: Any, path: Path) -> Array
 
 def _pad_rows(rows: Ragged, shape: Shape | None, fill: Any, path: Path) -> Array:
     length = None if shape is None else _target((int(rows.row_lengths().max()),), shape, path)[0]
-    return rows.to_dense(length, _fill_for(fill, rows.dtype, [rows.values], path))
+    return rows._padded(length, _fill_for(fill, rows.dtype, [rows.values], path))
 
 
 def _target(longest: tuple[int, ...], shape: Shape | None, path: Path) -> tuple[int, ...]:
@@ -133,15 +133,3 @@ def _fill_for(fill: Any, dtype: np.dtype[Any], arrays: list[Array], path: Path) 
         sample = next((array.flat[0] for array in arrays if array.size), b"")
         return fill if fill is not None else sample[:0] if isinstance(sample, str | bytes) else 0
     return 0 if fill is None else checked_fill(fill, dtype, path_text(path))
-
-
-def checked_fill(fill: Any, dtype: np.dtype[Any], what: str) -> Any:
-    """`fill` as a scalar of `dtype`. NumPy would silently wrap -1 to 255, or cut 0.5 to 0."""
-    try:
-        with np.errstate(invalid="ignore"):
-            cast = np.array(fill).astype(dtype)
-        if cast.ndim == 0 and not isinstance(fill, str | bytes) and (dtype.kind not in "biu" or cast.item() == fill):
-            return cast[()]
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InvalidArgumentError(f"The padding value {fill!r} does not fit {what}, whose dtype is {dtype}")

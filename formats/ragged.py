@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.formats import kernels
-from feedline.formats.arguments import integer
+from feedline.formats.arguments import checked_fill, has_masked_values, integer, lost_mask
 from feedline.formats.errors import InvalidArgumentError
 
 
@@ -34,6 +34,8 @@ class Ragged:
 
     def __init__(self, values: Any, offsets: Any) -> None:
         if not isinstance(values, Ragged):
+            if has_masked_values(values):
+                raise lost_mask("the array of a Ragged")
             array = np.asarray(values)
             # S and U arrays drop trailing zeros.
             values = np.array(values, object) if array.dtype.kind in "SU" else array
@@ -138,8 +140,17 @@ class Ragged:
         return [flat[start:stop] for start, stop in pairwise(self.offsets.tolist())]
 
     def to_dense(self, length: int | None = None, pad_value: Any = 0) -> NDArray[Any]:
-        """An array with each row filled up to `length`, or to the longest. A longer row is an error."""
-        values = self.values.to_dense(None, pad_value) if isinstance(self.values, Ragged) else self.values
+        """An array with each row filled up to `length`, or to the longest.
+
+        A longer row is an error, and so is a `pad_value` that the dtype cannot hold.
+        """
+        if self.dtype.kind not in "OSUT":
+            pad_value = checked_fill(pad_value, self.dtype, "this Ragged")
+        return self._padded(length, pad_value)
+
+    def _padded(self, length: int | None, pad_value: Any) -> NDArray[Any]:
+        """`to_dense`, for a `pad_value` that is known to fit."""
+        values = self.values._padded(None, pad_value) if isinstance(self.values, Ragged) else self.values
         lengths = self.row_lengths()
         longest = int(lengths.max(initial=0))
         length = longest if length is None else integer("length", length, 0)

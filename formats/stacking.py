@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.formats.arguments import has_masked_values, lost_mask
 from feedline.formats.blocks import Array, object_array
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
@@ -47,10 +48,7 @@ def stack(values: list[Any], path: Path = ()) -> Array:
     for number, array in enumerate(arrays):
         if array.shape != arrays[0].shape:
             raise unequal_shapes(path, arrays[0].shape, array.shape, number)
-    dtype = common_dtype(values, arrays)
-    if kinds == {list} and dtype.kind == "f" and all(array.dtype.kind in "iu" for array in arrays):
-        dtype = _large_integers([int(array.min()) for array in arrays]).dtype
-    stacked = np.empty((len(arrays), *arrays[0].shape), dtype)
+    stacked = np.empty((len(arrays), *arrays[0].shape), common_dtype(values, arrays))
     for number, array in enumerate(arrays):
         if _is_mirrored(array):
             for channel in range(array.shape[2]):
@@ -69,22 +67,30 @@ def as_array(value: Any, path: Path = ()) -> Array:
     if isinstance(value, Ragged):
         raise InvalidArgumentError(f"{path_text(path)} is a Ragged. Use ragged_batch, or map it with to_dense first.")
     if isinstance(value, _NUMBERS) or (hasattr(value, "__array__") and not isinstance(value, type)):
-        if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
-            raise InvalidArgumentError(
-                f"{path_text(path)} has masked values, and its mask would be lost. Use filled()."
-            )
+        if has_masked_values(value):
+            raise lost_mask(path_text(path))
         array = np.asarray(value)
         return array.astype(object) if array.dtype.kind in "SUT" else array
     return _boxed(value)
 
 
+def typed_arrays(values: list[Any], arrays: list[Array]) -> list[Array]:
+    """Those of the arrays made from `values` that count. An empty list has neither a dtype nor a rank."""
+    return [array for value, array in zip(values, arrays, strict=True) if array.size or type(value) is not list]
+
+
 def common_dtype(values: list[Any], arrays: list[Array]) -> np.dtype[Any]:
-    """NumPy's promotion over the arrays made from `values`. An empty list has no dtype, so it does not count."""
-    dtypes = {array.dtype for value, array in zip(values, arrays, strict=True) if array.size or type(value) is not list}
+    """NumPy's promotion over the arrays made from `values`, except that lists of integers are never rounded."""
+    arrays = typed_arrays(values, arrays)
+    if not (dtypes := {array.dtype for array in arrays}):
+        return np.dtype(np.float64)
     try:
-        return np.result_type(*dtypes) if dtypes else np.dtype(np.float64)
+        common = np.result_type(*dtypes)
     except TypeError:
         return np.dtype(object)
+    if common.kind == "f" and all(dtype.kind in "iu" for dtype in dtypes) and set(map(type, values)) == {list}:
+        return _large_integers([int(array.min()) for array in arrays]).dtype
+    return common
 
 
 def unequal_shapes(path: Path, first: tuple[int, ...], other: tuple[int, ...], number: int) -> InvalidArgumentError:
@@ -143,7 +149,10 @@ def _may_be_rounded(array: Array) -> bool:
 def _starts_numeric(value: Any) -> bool:
     while type(value) is list and value:
         value = value[0]
-    return value.dtype.kind in "biufc" if isinstance(value, np.ndarray) else isinstance(value, _NUMBERS)
+    if isinstance(value, np.ndarray):
+        # Masks are looked at on the slower way.
+        return value.dtype.kind in "biufc" and not hasattr(value, "mask")
+    return isinstance(value, _NUMBERS)
 
 
 def _boxed(value: Any) -> Array:

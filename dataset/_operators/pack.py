@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline._operators.batch import Batching
 from feedline._operators.unbatch import Expanding, Expansion
-from feedline.formats.arguments import integer
+from feedline.formats.arguments import checked_fill, integer
 from feedline.formats.batching import dense_batches, split_keys
 from feedline.formats.blocks import (
     Array,
@@ -23,7 +23,6 @@ from feedline.formats.blocks import (
     tree_block,
 )
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.padding import checked_fill
 from feedline.formats.stacking import as_array, stack
 from feedline.formats.structure import leaves
 from feedline.iterators.context import Context

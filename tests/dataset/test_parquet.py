@@ -242,3 +242,29 @@ def test_only_what_is_needed_is_imported(run_python):
         list(fl.CsvDataset("a.csv", na_value="NA"))
         assert "pandas" not in sys.modules
     """)
+
+
+@pytest.mark.parametrize("permutation", [[0, 1, 2], [1, 0, 2], [2, 0, 1]])
+@pytest.mark.parametrize("gap", [False, True])
+def test_a_tensor_has_its_axes_in_the_order_of_its_permutation(tmp_path, permutation, gap):
+    stored = np.arange(48).reshape(2, 2, 3, 4).astype(object if gap else np.int64)
+    stored[1, 0, 0, 0] = None if gap else 0
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=permutation)
+    storage = pa.array(stored.reshape(2, -1).tolist(), kind.storage_type)
+    table = pa.table({"x": pa.ExtensionArray.from_storage(kind, storage)})
+    pq.write_table(table, tmp_path / "data")
+    expected = [tensor.transpose(permutation) for tensor in stored]
+    for ds in fl.ParquetDataset(tmp_path / "data"), fl.Dataset.from_tensor_slices(table):
+        assert [row["x"].tolist() for row in ds] == [tensor.tolist() for tensor in expected]
+    assert fl.ParquetDataset(tmp_path / "data").element_spec["x"].shape == expected[0].shape
+
+
+MASKED = np.ma.array([1, 2], mask=[False, True])
+
+
+@pytest.mark.parametrize("value", [MASKED, [MASKED], {"inner": MASKED}, np.ma.masked, list(MASKED)])
+def test_a_mask_is_not_dropped_by_the_writer(tmp_path, value):
+    with pytest.raises(fl.InvalidArgumentError, match=r"'x'.*masked.*filled"):
+        fl.Dataset.range(2).map(lambda _: {"x": value}).write_parquet(tmp_path / "data")
+    fl.Dataset.range(1).map(lambda _: {"x": MASKED[:1]}).write_parquet(tmp_path / "data")
+    assert_same(list(fl.ParquetDataset(tmp_path / "data")), [{"x": np.array([1])}])

@@ -63,3 +63,11 @@ def test_conversions(value, plain):
 def test_what_cannot_be_stored_is_refused(value):
     with pytest.raises(InvalidArgumentError, match="feature 'a'"):
         encode_example({"a": value})
+
+
+def test_a_mask_is_not_dropped():
+    numbers, words = np.ma.array([1, 2], mask=[False, True]), np.ma.array(["a", "b"], mask=[False, True])
+    for value in numbers, words, np.ma.masked, [np.ones(2), numbers], ([numbers],):
+        with pytest.raises(InvalidArgumentError, match=r"'a'.*masked.*filled"):
+            encode_example({"a": value})
+    assert encode_example({"a": numbers[:1]}) == encode_example({"a": 1})

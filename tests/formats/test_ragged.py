@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import feedline as fl
+from feedline.formats.blocks import RaggedBlock, size_of
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
 
@@ -43,3 +45,39 @@ def test_nested():
 def test_a_row_too_long_for_its_padding():
     with pytest.raises(InvalidArgumentError, match="row 2 has 3 values"):
         Ragged(VALUES["numbers"], OFFSETS).to_dense(2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pad"), [("u1", -1), ("u1", np.int64(256)), ("i4", 0.5), ("?", 2), ("f2", -1e9), ("f4", 1j), ("i8", "1")]
+)
+def test_a_pad_value_that_does_not_fit(dtype, pad):
+    rows = Ragged(np.ones(6, dtype), OFFSETS)
+    for ragged in rows, Ragged(rows, [0, 1, 4]):
+        with pytest.raises(InvalidArgumentError, match="does not fit"):
+            ragged.to_dense(pad_value=pad)
+
+
+@pytest.mark.parametrize(("values", "pad"), [([1.5], -np.inf), (["a"], ""), (["a"], None), ([True], 0), ([1], -1.0)])
+def test_a_pad_value_that_fits(values, pad):
+    assert Ragged(values, [0, 1]).to_dense(2, pad).tolist() == [[*values, pad]]
+
+
+def test_the_size_of_rows_of_strings_counts_the_strings():
+    rows = Ragged([bytes(10_000)] * 6, OFFSETS)
+    for ragged in rows, Ragged(rows, [0, 1, 4]):
+        assert 60_000 < RaggedBlock(ragged).nbytes() == size_of(ragged) < 61_000
+
+
+@pytest.mark.parametrize(("small", "dtype"), [(1, np.uint64), (-1, object)])
+def test_padding_does_not_round_large_integers(small, dtype):
+    large = 2**63 + 1
+    [batch] = fl.Dataset.from_sequence([[[large]], [[small], [2]], []]).padded_batch(3)
+    assert (batch.tolist(), batch.dtype) == ([[[large], [0]], [[small], [2]], [[0], [0]]], dtype)
+
+
+def test_a_mask_is_not_dropped():
+    masked = np.ma.array([1, 2], mask=[False, True])
+    with pytest.raises(InvalidArgumentError, match="masked"):
+        Ragged(masked, [0, 2])
+    with pytest.raises(InvalidArgumentError, match="masked"):
+        list(fl.Dataset.range(2).map(lambda _: [masked, masked]).batch(2))
