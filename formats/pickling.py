@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from feedline.formats.errors import DataLossError
+
 
 def dumps(value: Any, buffer_callback: Callable[[Any], bool] | None = None) -> bytes:
     file = io.BytesIO()
@@ -28,7 +30,12 @@ def content_checksum(value: Any) -> int | None:
         value, tuple | list | dict | range | np.ndarray | np.generic | os.PathLike | str | bytes | int | float
     ):
         with suppress(Exception):
-            return zlib.crc32(dumps(value))
+            file = io.BytesIO()
+            pickler = _pickler()(file, protocol=5)
+            # A file that is written again with the same data must still match what was saved about it.
+            pickler.stamps_maps = False
+            pickler.dump(value)
+            return zlib.crc32(file.getvalue())
     return None
 
 
@@ -37,9 +44,11 @@ def _pickler() -> Any:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        stamps_maps = True
+
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, np.memmap):
-                return _by_path(value)
+                return _by_path(value, self.stamps_maps)
             if isinstance(value, types.FunctionType | type):
                 module = sys.modules.get(value.__module__)
                 if module is not None and not _importable(module.__name__):
@@ -58,7 +67,7 @@ def _importable(name: str) -> bool:
     return any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
 
 
-def _by_path(view: np.memmap[Any, Any]) -> Any:
+def _by_path(view: np.memmap[Any, Any], stamped: bool) -> Any:
     root: Any = view
     while isinstance(root.base, np.ndarray):
         root = root.base
@@ -66,11 +75,21 @@ def _by_path(view: np.memmap[Any, Any]) -> Any:
     if not isinstance(root.base, mmap.mmap) or view.filename is None or view.mode == "c":
         return np.asarray(view).__reduce_ex__(5)
     start = view.ctypes.data - root.ctypes.data
-    return (_map_again, (str(view.filename), root.offset, root.nbytes, start, view.dtype, view.shape, view.strides))
+    place = (str(view.filename), root.offset, root.nbytes, start, view.dtype, view.shape, view.strides)
+    # The size is that of the file that is mapped, which may no longer be the one at the path.
+    return (_map_again, (*place, (root.base.size(), os.stat(view.filename).st_mtime_ns)) if stamped else place)
 
 
-def _map_again(path: str, offset: int, size: int, start: int, dtype: Any, shape: Any, strides: Any) -> Any:
-    root = np.memmap(path, np.uint8, "r", offset, (size,))
+def _map_again(
+    path: str, offset: int, size: int, start: int, dtype: Any, shape: Any, strides: Any, stamp: Any = None
+) -> Any:
+    with open(path, "rb") as file:
+        status = os.fstat(file.fileno())
+        if stamp not in (None, (status.st_size, status.st_mtime_ns)):
+            raise DataLossError(
+                f"{path} has changed since a memory map of it was made or pickled. Map it and build the dataset again."
+            )
+        root = np.memmap(file, np.uint8, "r", offset, (size,))
     view: Any = np.ndarray.__new__(np.memmap, shape, dtype, root, start, strides)
     view.filename, view.mode, view.offset = root.filename, "r", offset
     return view
