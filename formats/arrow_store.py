@@ -100,7 +100,11 @@ class ArrowStore:
         if url.scheme in _HADOOP_SCHEMES:
             return "/" + url.path.rstrip("/")
         path = f"{url.host}/{url.path}".rstrip("/")
-        return path if self._in_bucket else str(self._files.handler.fs._strip_protocol(f"{url.scheme}://{path}"))
+        if self._in_bucket:
+            return path
+        # Only the scheme knows whether what precedes "@" is a login or, as in Azure's URLs, a part of the path.
+        login = url.login and f"{url.login}@"
+        return str(self._files.handler.fs._strip_protocol(f"{url.scheme}://{login}{path}"))
 
     def _version_of(self, url: Url, file: Any) -> tuple[int, str | None]:
         if self._in_bucket:

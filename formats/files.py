@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import glob
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
@@ -89,7 +92,7 @@ def _matches(pattern: str, given: str) -> list[str]:
         raise MissingFileError(f"the folder {pattern!r}{source} holds no data files")
     if has_braces(pattern):
         return [path for choice in expand_first_braces(pattern) for path in _matches(choice, given)]
-    found = glob.glob(pattern, recursive=True)
+    found = _glob(pattern)
     if paths := sorted({path for path in found if os.path.isfile(path) and not path.endswith(PARTIAL_SUFFIX)}):
         return without_indexes(paths, pattern)
     _refuse_collapsed_url(pattern)
@@ -105,7 +108,49 @@ def _refuse_collapsed_url(path: str) -> None:
 def _files_under(folder: str) -> Iterator[str]:
     for name in filter(is_data_name, list_folder(folder)):
         path = os.path.join(folder, name)
-        yield from _files_under(path) if os.path.isdir(path) else [path]
+        try:
+            is_inner = stat.S_ISDIR(os.stat(path).st_mode)
+        except OSError as error:
+            # A link to nothing may stand for data that is missing, so reading it must fail.
+            if error.errno != errno.ELOOP:
+                yield path
+            continue
+        if not is_inner:
+            yield path
+        elif not _leads_back(path):
+            yield from _files_under(path)
+
+
+def _glob(pattern: str) -> list[str]:
+    """As `glob.glob`, whose `**` follows a link to a folder above it round and round."""
+    if not (stars := re.search(r"(?<![^/])\*\*(?![^/])", pattern)):
+        return glob.glob(pattern)
+    head, tail = pattern[: stars.start()], pattern[stars.end() :].lstrip("/") if stars.end() < len(pattern) else "*"
+    tops = glob.glob(head.rstrip("/") or "/") if head else [""]
+    folders = [folder for top in tops for folder in _folders_from(top)]
+    return [path for folder in folders for path in _glob(os.path.join(glob.escape(folder), tail))]
+
+
+def _folders_from(top: str) -> Iterator[str]:
+    yield top
+    names = []
+    with contextlib.suppress(OSError), os.scandir(top or ".") as entries:
+        names = [entry.name for entry in entries if entry.is_symlink() or entry.is_dir()]
+    for name in names:
+        if not name.startswith(".") and os.path.isdir(path := os.path.join(top, name)) and not _leads_back(path):
+            yield from _folders_from(path)
+
+
+def _leads_back(folder: str) -> bool:
+    """Whether `folder` is a link to one of the folders on the way to it, or to a folder that holds one."""
+    if os.path.islink(folder):
+        target = os.path.realpath(folder)
+        for parent in Path(folder).parents:
+            if parent.resolve().is_relative_to(target):
+                return True
+            if parent.name == "..":
+                break
+    return False
 
 
 def is_file(path: AnyPath) -> bool:
@@ -223,12 +268,15 @@ def atomic_write(path: AnyPath) -> contextlib.AbstractContextManager[BinaryIO]:
 @contextlib.contextmanager
 def _write_and_rename(path: str) -> Iterator[BinaryIO]:
     _refuse_collapsed_url(path)
-    target = os.path.abspath(path)
+    # A rename onto a link would replace the link, and leave what it names as it was.
+    target = os.path.realpath(path)
     folder, name = os.path.split(target)
     if not os.path.isdir(folder):
         raise MissingFileError(f"cannot write {target!r}: its folder does not exist; make the folder first")
     if os.path.isdir(target):
         raise InvalidArgumentError(f"cannot write {target!r}: it is a folder; give a file's name")
+    if (os.path.exists(path) or os.path.islink(target)) and not os.path.isfile(target):
+        raise InvalidArgumentError(f"cannot write {path!r}: it is not a regular file; write to one, and copy that")
     partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     try:
         with open(partial, "xb") as file:

@@ -1,3 +1,4 @@
+import glob
 import os
 from pathlib import Path
 
@@ -96,3 +97,55 @@ def test_a_dali_index_beside_its_data_is_not_data():
         Path(name).touch()
     assert files.expand_paths("empty") == files.expand_paths("empty/*") == ("empty/a.tfrecord", "empty/alone.idx")
     assert len(files.expand_paths("empty/*.idx")) == 3
+
+
+@pytest.mark.parametrize("target", ["d/sub/c", "d/sub/new"])
+def test_a_write_goes_through_a_link(target):
+    os.symlink(f"../{target}", "empty/link")
+    with files.atomic_write("empty/link") as file:
+        file.write(b"whole")
+        assert os.listdir("empty") == ["link"]
+    assert (os.path.islink("empty/link"), files.read_bytes(target)) == (True, b"whole")
+
+
+@pytest.mark.parametrize("name", ["pipe", "link", "circle"])
+def test_only_a_regular_file_is_replaced(name):
+    os.mkfifo("pipe")
+    os.symlink("pipe", "link")
+    os.symlink("circle", "circle")
+    with pytest.raises(InvalidArgumentError, match="not a regular file"), files.atomic_write(name):
+        pytest.fail("the file was opened")
+
+
+@pytest.mark.parametrize("target", [".", "..", "../..", "loop"])
+@pytest.mark.parametrize("pattern", ["d", "d/**", "d/**/[abc]", "d/**/**/[abc]"])
+def test_a_link_that_leads_in_a_circle_is_passed_over(pattern, target):
+    os.symlink(target, "d/sub/loop")
+    assert [path for path in files.expand_paths(pattern) if path != "d/_SUCCESS"] == ["d/a", "d/b", "d/sub/c"]
+
+
+def test_other_links_are_followed():
+    os.symlink("../../empty", "d/sub/there")
+    os.symlink("../d", "empty/back")
+    os.symlink("../x1", "empty/x")
+    assert files.expand_paths("d") == ("d/a", "d/b", "d/sub/c", "d/sub/there/x")
+    assert files.expand_paths("d/**/x") == ("d/sub/there/x",)
+
+
+@pytest.mark.parametrize("pattern", ["**", "./**/c", "d//**/*", "*/**", "**/sub/**", "**/.h*", "d**/a", "{cwd}/**/a"])
+def test_a_recursive_glob_is_pythons(pattern):
+    files.make_folder("[odd]/.git")
+    for name in "[odd]/c", "[odd]/.git/c":
+        Path(name).touch()
+    pattern = pattern.format(cwd=os.getcwd())
+    assert files.expand_paths(pattern) == tuple(sorted(set(filter(os.path.isfile, glob.glob(pattern, recursive=True)))))
+
+
+def test_what_precedes_an_at_sign_reaches_fsspec(tmp_path):
+    memory = pytest.importorskip("fsspec").filesystem("memory")
+    folder = f"memory://container@{tmp_path.name}"
+    with files.atomic_write(f"{folder}/a") as file:
+        file.write(b"whole")
+    assert memory.cat(f"{folder}/a") == b"whole"
+    assert list(map(files.read_bytes, files.expand_paths(folder))) == [b"whole"]
+    memory.rm(folder, recursive=True)
