@@ -138,8 +138,8 @@ def _next_chunk(window: Window) -> _Chunk | None:
         raise _cut_short(offset)
     magic, *fields = _HEADER.unpack(header)
     # The Go and C++ libraries order the fields differently. Where C++ has its compressor, Go has the body's size,
-    # and that is at least 4 unless the chunk is empty.
-    if fields[2] <= _GZIP and fields[0]:
+    # and that is at least 4 unless there is no body, whose checksum, Go's first field, is 0.
+    if fields[2] <= _GZIP and (fields[0] or fields[2]):
         fields.append(fields.pop(0))
     chunk = _Chunk(offset, *fields)
     if magic != _MAGIC and not offset:

@@ -23,8 +23,8 @@ chunks = st.tuples(records, st.sampled_from(COMPRESSORS), st.sampled_from(LAYOUT
 @given(st.lists(chunks, max_size=4))
 def test_any_mix_of_chunks_reads_back_from_any_place(tmp_path_factory, chunks):
     path = tmp_path_factory.mktemp("recordio") / "data"
-    path.write_bytes(b"".join(chunk(*each[:3], block_bytes=each[3]) for each in chunks if each[0] or each[2] == "go"))
-    groups = [each[0] for each in chunks if each[0] or each[2] == "go"]
+    path.write_bytes(b"".join(chunk(*each[:3], block_bytes=each[3]) for each in chunks))
+    groups = [each[0] for each in chunks]
     whole = read_every_way(FORMAT, path)
     assert (whole.records, whole.damage) == ([record for group in groups for record in group], [])
     places = chunk_places(str(path))
@@ -124,3 +124,10 @@ def test_files_written_by_paddle(samples):
     assert list(fl.RecordIODataset(digits)) == [b"%d" % digit for digit in range(10)]
     assert [pickle.loads(record) for record in fl.RecordIODataset(tuples)] == [(1, 2, 3), (4, 5, 6)]
     assert chunk(list(fl.RecordIODataset(tuples))) == tuples.read_bytes()
+
+
+@every_variant
+def test_an_empty_chunk(tmp_path, compressor, layout):
+    empty = chunk([], compressor, layout) + with_header(b"", 0, compressor, layout)
+    (tmp_path / "data").write_bytes(empty + chunk([b"a"], compressor, layout))
+    assert list(fl.RecordIODataset(tmp_path / "data")) == [b"a"]
