@@ -91,6 +91,7 @@ class TFRecordWriter:
 
     def __init__(self, path: AnyPath, compression_type: str | None = None) -> None:
         self._writing: ExitStack | None = None
+        self._failure: str | None = None
         self._path = path_text(path)
         compression_type = check_compression_type(compression_type)
         self._compressor = compressor(compression_type) if compression_type else None
@@ -113,6 +114,7 @@ class TFRecordWriter:
                 self._file.write(self._compressor.compress(framed) if self._compressor else framed)
             except BaseException as error:
                 # Part of a record may have gone out, so this file must never take its name.
+                self._failure = repr(error)
                 self._abandon(error)
                 raise
 
@@ -123,12 +125,18 @@ class TFRecordWriter:
                 self._file.flush()
 
     def close(self) -> None:
-        """Finishes the file and gives it its name."""
+        """Finishes the file and gives it its name. After a failure to write there is no file, and this raises."""
         with self._lock:
+            if self._failure:
+                raise FailedPreconditionError(f"{self._path} was not written, because of {self._failure}")
             writing, self._writing = self._writing, None
             if writing is not None:
-                with writing:
-                    self._file.write(self._compressor.flush() if self._compressor else b"")
+                try:
+                    with writing:
+                        self._file.write(self._compressor.flush() if self._compressor else b"")
+                except BaseException as error:
+                    self._failure = repr(error)
+                    raise
 
     def __enter__(self) -> Self:
         return self

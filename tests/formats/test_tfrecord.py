@@ -1,9 +1,11 @@
+import errno
 import gc
 import gzip
 import os
 import tracemalloc
 from bisect import bisect_right
 from itertools import accumulate
+from unittest import mock
 
 import pytest
 from record_reading import read, read_every_way
@@ -189,4 +191,13 @@ def test_forgotten_writer_warns_and_leaves_nothing(path):
     with pytest.warns(RuntimeWarning, match="never closed"):
         TFRecordWriter(path).write(b"abc")
         gc.collect()
+    assert not list(path.parent.iterdir())
+
+
+@pytest.mark.parametrize("step", [lambda writer: writer.write(b"abc"), TFRecordWriter.close], ids=["write", "close"])
+def test_a_writer_that_failed_does_not_close_as_if_it_had_written(path, step):
+    with pytest.raises(FailedPreconditionError, match=r"was not written.*No space"), TFRecordWriter(path) as writer:
+        writer._file = mock.Mock(**{"write.side_effect": OSError(errno.ENOSPC, "No space left on device")})
+        with pytest.raises(OSError, match="No space"):
+            step(writer)
     assert not list(path.parent.iterdir())
