@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from feedline._operators.permute import Permute
-from feedline._sources.files import Files, path_of
-from feedline.formats.blocks import Block, Rows, StringBlock, StructBlock, object_array
+from feedline._sources.files import Files, keyed, path_of
+from feedline.formats.blocks import Block, Rows
 from feedline.formats.framings import FixedFraming
 from feedline.formats.random_access import Catalog, RecordFetcher
-from feedline.iterators.calls import PAIR
 from feedline.iterators.context import Context
 from feedline.iterators.plan import UNKNOWN, Gather, Node, node, walk
 from feedline.iterators.run import Program
@@ -59,10 +58,7 @@ class IndexedFiles(Files):
             block = fetcher.fetch(files, rows)
             if not self.reading.with_keys:
                 return block
-            keys = [
-                f"{paths[file]}:{row + first_number}" for file, row in zip(files.tolist(), rows.tolist(), strict=True)
-            ]
-            return StructBlock(PAIR, [StringBlock(object_array(keys)), block])
+            return keyed(block, zip([paths[file] for file in files], (rows + first_number).tolist(), strict=True))
 
         return gather
 

@@ -16,7 +16,6 @@ from feedline.formats.records import RecordFormat
 from feedline.iterators.context import Context
 from feedline.iterators.one_shot import OneShotIterator
 from feedline.iterators.plan import Node, node, walk
-from feedline.iterators.specs import TensorSpec
 from feedline.iterators.stream import Cursor, Stream
 
 # Given a format, paths and what to do about damage: the format to read all the files with, and a record's spec.
@@ -39,11 +38,15 @@ class TableFiles(Files):
         spec = self._learned.record_spec
         if spec is None:
             raise FailedPreconditionError(f"The spec of {self.name} comes from its files, and they are all empty")
-        return (TensorSpec((), str), spec) if self.reading.with_keys else spec
+        return self.reading.element_spec(spec)
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        reading = self.reading if self.independent else self._learned
-        return Files(self.input, reading, self.parallel_reads).open(context, cursor)
+        # Learned here, before several threads ask.
+        self._final_reading()
+        return super().open(context, cursor)
+
+    def _final_reading(self) -> Reading:
+        return self.reading if self.independent else self._learned
 
     @property
     def _learned(self) -> Reading:
