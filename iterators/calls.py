@@ -20,6 +20,7 @@ from feedline.iterators.workers.dispatch import Dispatcher
 from feedline.iterators.workers.parallelism import SERIAL, Parallelism
 
 PAIR = Branch(tuple, (0, 1))
+_FROM_A_TRANSFORM = "_feedline_from_a_transform"
 
 
 class Calls(Stream):
@@ -130,7 +131,13 @@ def transform_gatherer(
         results, failures = dispatcher.run(block, labelled)
         for row, error in failures:
             error.add_note(f"while running {place_of(stage, labelled[row], block, row)}")
+            vars(error)[_FROM_A_TRANSFORM] = True
             raise error
         return results
 
     return transformed
+
+
+def came_from_a_transform(error: Exception) -> bool:
+    """Whether a gather failed in a function or a decoder, and so not in a source or a `batch`."""
+    return _FROM_A_TRANSFORM in vars(error)

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import numpy as np
 
 from feedline.formats.blocks import Block, Rows, in_turns
-from feedline.formats.errors import CheckpointError, DataLossError
+from feedline.formats.errors import CheckpointError
+from feedline.iterators.calls import came_from_a_transform
 from feedline.iterators.context import Context
 from feedline.iterators.fingerprint import digest
 from feedline.iterators.pacing import Pacer
@@ -109,7 +110,7 @@ class Gathered(Stream):
         self._failed = len(positions) > 1
         if self._failed:
             self._pacer.rows = self._least = 1
-        elif not isinstance(error, DataLossError) and self._context.tolerates(error, self._dropped):
+        elif came_from_a_transform(error) and self._context.tolerates(error, self._dropped):
             self._context.count_drop(f"element {positions[0]} of {self._name}", error)
             self._dropped += 1
             self._round += self._step
