@@ -82,9 +82,9 @@ class Stream:
     def _produce(self, limit: int) -> Output | None:
         """The next elements, at least one, or None at the end.
 
-        `limit` is how many are wanted. Fewer will do, and more are kept for later, but a stage asks its inputs for
-        no more than `limit` outputs need. If it fails part of the way, it returns what it has and calls `_fail_next`,
-        or lets its input raise again.
+        `limit` is how many are wanted. Fewer will do, and more are kept for later, but a stage that has no workers
+        asks a generator for no more than `limit` outputs need. If it fails part of the way, it returns what it has and
+        calls `_fail_next`, or lets its input raise again.
         """
         raise NotImplementedError
 
@@ -99,6 +99,10 @@ class Stream:
         if start == chunk.start and stop == chunk.stop:
             return chunk
         return Chunk(chunk.block.slice(start - chunk.start, stop - chunk.start), start, stop, chunk.mark)
+
+    def ready(self, seconds: float) -> bool:
+        """False if, after up to `seconds`, a read would still wait for a thread that reads ahead."""
+        return True
 
     def discard(self, count: int) -> Mark | None:
         """Passes over up to `count` elements. Returns a mark for the new position, or None if it did not move."""

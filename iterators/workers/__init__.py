@@ -1,1 +1,1 @@
-"""Running transforms and read-ahead on threads and processes. Nothing here can change what comes out."""
+"""Running transforms and read-ahead on threads and processes. For pure functions, none of it changes what comes out."""

@@ -21,7 +21,7 @@ from feedline.iterators.workers.tuning import ThreadTuner
 
 # Long enough to hide the hand-over, and short enough to share out the end of an epoch.
 _TASK_SECONDS = {"thread": 0.005, "process": 0.025, "ray": 0.1}
-# A finished result is not kept waiting for longer than this while a slow input is read ahead.
+# After this long, a finished result goes out before a slow input is read again.
 _READ_AHEAD_SECONDS = 0.002
 
 
@@ -102,6 +102,9 @@ class Dispatcher:
         affordable = max(BYTE_BUDGET // self._task_bytes, 1 if self._automatic else width)
         deadline = perf_counter() + _READ_AHEAD_SECONDS
         while len(self._in_flight) < min(2 * width + 1, affordable):
+            while self._in_flight and not upstream.ready(_READ_AHEAD_SECONDS):
+                if self._in_flight[0][1].finished.is_set():
+                    return
             try:
                 chunk = upstream.read(self._pacer.rows)
             except Exception:

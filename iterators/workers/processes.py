@@ -15,9 +15,11 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
+from feedline.formats import kernels
 from feedline.formats.blocks import Block, ListBlock
 from feedline.formats.errors import WorkerError
 from feedline.iterators.scope import Cancelled, Scope
@@ -45,13 +47,22 @@ def _surroundings() -> Any:
     environment = _ONE_THREAD | dict(os.environ) | {"FEEDLINE_WORKER": "1"}
     # pytest rewrites this for every test, which would make each test of a user's suite start its own workers.
     environment.pop("PYTEST_CURRENT_TEST", None)
+    if not kernels.NATIVE:
+        # This process has warned already.
+        environment["FEEDLINE_KERNELS"] = "python"
     return (os.getcwd(), list(map(str, sys.path)), environment)
+
+
+def _module_specs() -> dict[str, object]:
+    """A module that is reloaded gets a new spec. A plain look-up would set off the import of a lazy one."""
+    modules = [(name, module) for name, module in sys.modules.copy().items() if isinstance(module, ModuleType)]
+    return {name: ModuleType.__getattribute__(module, "__dict__").get("__spec__") for name, module in modules}
 
 
 class _Worker:
     def __init__(self) -> None:
         self.surroundings = _, path, environment = _surroundings()
-        self.idle_since = 0.0
+        self.specs, self.idle_since = _module_specs(), 0.0
         self.connection, theirs = connected_pair()
         their_lifeline, lifeline = os.pipe()
         self._lifeline = os.fdopen(lifeline, "wb", 0)
@@ -99,14 +110,16 @@ _warm: list[_Worker] = []
 
 
 def _take_warm() -> _Worker | None:
-    surroundings = _surroundings()
+    surroundings, specs = _surroundings(), _module_specs()
     while True:
         try:
             worker = _warm.pop()
         except IndexError:
             return None
         fresh = time.monotonic() - worker.idle_since < IDLE_SECONDS - 1
-        if fresh and worker.surroundings == surroundings and worker.process.poll() is None:
+        same_code = all(specs.get(name, spec) is spec for name, spec in worker.specs.items())
+        if fresh and same_code and worker.surroundings == surroundings and worker.process.poll() is None:
+            worker.specs |= specs
             return worker
         worker.stop()
 

@@ -62,12 +62,28 @@ class ReadAhead(Stream):
             join_briefly([self._thread])
         self._chunks.clear()
 
+    def ready(self, seconds: float) -> bool:
+        self.start()
+        with self._changed:
+            if not self._ready():
+                self._ran_dry()
+                began = self._stage_meter.begin()
+                self._changed.wait(seconds)
+                self._stage_meter.record_wait(began)
+            return self._ready()
+
+    def _ready(self) -> bool:
+        return bool(self._chunks or self._surplus or self._finished or self._own_scope.cancelled)
+
+    def _ran_dry(self) -> None:
+        if self._was_full:
+            self._depth, self._was_full = min(2 * self._depth, _MAX_DEPTH), False
+
     def _produce(self, limit: int) -> Output | None:
         self.start()
         with self._changed:
-            if not self._chunks and self._was_full:
-                self._depth, self._was_full = min(2 * self._depth, _MAX_DEPTH), False
-            while not (self._chunks or self._finished or self._own_scope.cancelled):
+            while not self._ready():
+                self._ran_dry()
                 began = self._stage_meter.begin()
                 self._changed.wait()
                 self._stage_meter.record_wait(began)

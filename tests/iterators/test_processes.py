@@ -379,6 +379,15 @@ def test_a_worker_killed_while_it_is_kept_warm_is_not_used():
     assert list(in_processes(int, 3, 1)) == [0, 1, 2]
 
 
+def test_a_warm_worker_is_not_used_after_a_module_is_reloaded(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited_module.py").write_text("def word(x): return 'old'")
+    module = importlib.import_module("edited_module")
+    assert list(in_processes(module.word, 1, 1)) == ["old"]
+    (tmp_path / "edited_module.py").write_text("def word(x): return 'newer'")
+    assert list(in_processes(importlib.reload(module).word, 1, 1)) == ["newer"]
+
+
 # Endings
 
 STUCK = """

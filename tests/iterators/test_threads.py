@@ -224,3 +224,29 @@ def test_workers_are_kept_busy_when_elements_are_read_by_position():
 
 def test_arrays_inside_objects_count_towards_the_budget():
     assert size_of(SimpleNamespace(image=np.zeros(10_000, np.uint8), name="a")) > 10_000
+
+
+@pytest.mark.parametrize("buffer_size", [1, fl.AUTOTUNE])
+def test_a_parallel_map_after_prefetch_delivers_while_its_input_waits(buffer_size):
+    answered = threading.Semaphore(0)
+
+    def conversation():
+        for x in range(20):
+            yield x
+            assert answered.acquire(timeout=PATIENCE)
+
+    got = []
+    for x in D.from_generator(conversation).prefetch(buffer_size).map(int, 4):
+        got.append(x)
+        answered.release()
+    assert got == list(range(20))
+
+
+def test_a_small_prefetch_does_not_starve_the_workers_after_it():
+    barrier = threading.Barrier(8, timeout=PATIENCE)
+    assert len(list(D.range(8).prefetch(1).map(lambda _: barrier.wait(), 8))) == 8
+
+
+def test_a_parallel_map_after_prefetch_ends_over_an_input_that_never_does():
+    assert plain(D.range(10).repeat().unique().prefetch(1).map(int, 2).take(10)) == list(range(10))
+    assert_threads_end()
