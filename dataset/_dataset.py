@@ -139,6 +139,8 @@ class Dataset(Described, Generic[T_co]):
         def build(*arguments: Any) -> Node:
             return make_generator(generator, output_types, output_shapes, arguments, output_signature)
 
+        if not isinstance(args, Iterable | None):
+            raise InvalidArgumentError(f"args must be a tuple of the generator's arguments, such as ({args!r},)")
         return _dataset(build_or_defer("from_generator", build, (), *(() if args is None else args)))
 
     @staticmethod
@@ -261,9 +263,10 @@ class Dataset(Described, Generic[T_co]):
     ) -> Dataset[T_co]:
         """Lets each function upstream drop the elements that it fails on. They are logged, and counted in `stats()`.
 
-        A function that has dropped `max_errors` in one pass over its input raises the next.
+        A function that has dropped `max_errors` in one pass over its input raises the next. With
+        `log_warning=False`, drops are logged at the debug level.
         """
-        return self._with(make_ignore_errors(self._plan, max_errors, exceptions))
+        return self._with(make_ignore_errors(self._plan, max_errors, exceptions, log_warning))
 
     # Batches and windows
 

@@ -13,7 +13,7 @@ from feedline._loader_samplers import checksum_of
 from feedline.formats.batching import dense_batches, make_batches
 from feedline.formats.blocks import Block, ListBlock
 from feedline.iterators.keys import derive_key
-from feedline.iterators.transforms import Outcome, call_with, not_the_end
+from feedline.iterators.transforms import Outcome, call_with, going_on, not_the_end
 
 Collate = Callable[[Any], Any]
 # Given a worker's number and its copy of the dataset, and open for as long as the worker serves the loader.
@@ -135,7 +135,7 @@ class FetchInTurn(Fetch):
         if self.seed is not None:
             seed_globals(derive_key(self.seed, self._epoch, self._next_turn))
         if self._samples is None:
-            self._samples = iter(self.dataset)
+            self._samples = going_on(iter(self.dataset))
         samples = list(islice(self._samples, self._size))
         if len(samples) < self._size:
             self._samples = iter(())

@@ -21,6 +21,7 @@ from feedline._loader_random import (
 )
 from feedline.formats.errors import CheckpointError
 from feedline.iterators.keys import derive_key
+from feedline.iterators.transforms import going_on
 from feedline.iterators.values import decode_value, encode_value
 
 
@@ -158,6 +159,6 @@ def _batches(sampler: Iterable[Any], batch_size: int | None, drop_last: bool) ->
         # A batch sampler may yield one list again and again.
         yield from (step.copy() if type(step) is list else step for step in sampler)
         return
-    indices = iter(sampler)
+    indices = going_on(iter(sampler))
     while (batch := list(islice(indices, batch_size))) and (len(batch) == batch_size or not drop_last):
         yield batch

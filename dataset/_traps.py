@@ -35,7 +35,7 @@ def warn_if_skip_leaks(plan: Node) -> None:
     if any(reordering.varies and stage.name == "shuffle" for stage, reordering in _reorderings(plan)):
         _warn(
             "skip after a shuffle that reshuffles passes over other elements in each epoch, so a take/skip pair leaks "
-            "validation data into training. Use split, or reshuffle_each_iteration=False."
+            "validation data into training. Use split, or a seed with reshuffle_each_iteration=False."
         )
 
 
@@ -82,7 +82,10 @@ def _unfrozen(plan: Node) -> Iterator[Node]:
 
 
 def _reorderings(plan: Node) -> list[tuple[Node, Reordering]]:
-    return [(stage, reordering) for stage in _unfrozen(plan) if (reordering := stage.reorders())]
+    """A cache fixes every order but one that was drawn when the dataset was built, which differs in each process."""
+    unfrozen = set(_unfrozen(plan))
+    found = [(stage, reordering) for stage in walk(plan) if (reordering := stage.reorders())]
+    return [(stage, order) for stage, order in found if stage in unfrozen or not (order.seeded or order.varies)]
 
 
 def _call(stage: Node) -> str:

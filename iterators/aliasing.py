@@ -14,6 +14,8 @@ import numpy as np
 from feedline.formats.structure import is_tensor, leaves
 
 _MUTABLE = (np.ndarray, list, dict)
+# A long list is data, whose first items stand for the rest.
+_LIST_ITEMS = 4
 
 
 def is_kept_elsewhere(results: list[Any], element: Any) -> bool:
@@ -34,7 +36,8 @@ def _shared(holder: Any, key: Any, given: set[int]) -> bool:
         # A view refers to its base, and the list made here does too.
         writable_base = isinstance(value.base, np.ndarray | bytearray) and id(value.base) not in given
         return writable_base and value.flags.writeable and _references_to([value.base]) > _ONLY_HOLDER + 1
-    keys = value if type(value) is dict else range(len(value)) if isinstance(value, tuple) else ()
+    count = len(value) if isinstance(value, tuple) else min(len(value), _LIST_ITEMS) if type(value) is list else 0
+    keys = value if type(value) is dict else range(count)
     return any(_shared(value, inner, given) for inner in keys)
 
 

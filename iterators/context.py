@@ -14,6 +14,7 @@ from feedline.iterators.plan import Gather, Node, stages, walk
 from feedline.iterators.scope import Scope
 from feedline.iterators.stats import Meter
 from feedline.iterators.stream import Cursor, Stream
+from feedline.iterators.transforms import WholeBlockError
 from feedline.iterators.workers.parallelism import usable_cores
 
 logger = logging.getLogger("feedline")
@@ -26,7 +27,7 @@ class Shared:
         self.meters = meters
         # Only one element is wanted, so no threads or processes are started.
         self.serial = serial
-        # A generator is open, so nothing may be read before it is asked for.
+        # The plan holds a generator, so nothing may be read before it is asked for.
         self.on_demand = serial
         # A gather asked for too few elements to keep a map's workers busy.
         self.short_of_work = False
@@ -37,11 +38,13 @@ class Tolerance(NamedTuple):
 
     exceptions: tuple[type[BaseException], ...]
     max_errors: int | None
+    warns: bool
     # Inside a member of a `zip`, a function leaves a gap instead. Where one cannot reach the `zip`, it must raise.
     action: Literal["drop", "gap", "raise"] = "drop"
 
     def covers(self, error: BaseException) -> bool:
-        return isinstance(error, self.exceptions) and not isinstance(error, WorkerError | CheckpointError)
+        never = WorkerError | CheckpointError | WholeBlockError
+        return isinstance(error, self.exceptions) and not isinstance(error, never)
 
 
 class Context(NamedTuple):
@@ -107,7 +110,7 @@ class Context(NamedTuple):
         """Prepares to run a whole plan. `pinned` holds the seeds of its unseeded nodes that never reshuffle."""
         if any(stage.on_demand for stage in walk(plan)):
             self.shared.on_demand = True
-        tokens = unseeded_tokens(plan)
+        tokens = unseeded_tokens(plan) + [token for stage in stages(plan) if (token := stage.children_seed())]
         if not tokens:
             return self
         seeds = {token: derive_key(self.entropy, number) for number, token in enumerate(tokens)}
@@ -138,9 +141,16 @@ class Context(NamedTuple):
             )
         return False
 
-    def count_drop(self, what: str, error: BaseException) -> None:
+    def count_drop(self, what: str, error: BaseException, *, damage: bool = False) -> None:
         self.meter.dropped += 1
-        logger.warning("Dropped %s: %s: %s", what, type(error).__name__, error)
+        quiet = self.tolerances and not any(tolerance.warns for tolerance in self.tolerances)
+        level = logging.DEBUG if quiet and not damage else logging.WARNING
+        logger.log(level, "Dropped %s: %s: %s", what, type(error).__name__, error)
+
+
+def pinned_seeds(plan: Node) -> list[int]:
+    """The seeds that were drawn when the dataset was built."""
+    return [seed.token for seed in unseeded_tokens(plan) if seed.pinned]
 
 
 def unseeded_tokens(plan: Node) -> list[Unseeded]:

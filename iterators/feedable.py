@@ -28,6 +28,8 @@ class FeedableIterator(Iterator[T_co]):
         self._members: dict[str, Iterator[T_co]] = {}
         # Where each stood when first fed: a checkpoint from before that takes it back there.
         self._first_states: dict[str, State | CheckpointError] = {}
+        # Newer iterators that had a member's name at the last restore. One that is fed next takes the member's place.
+        self._heirs: dict[str, Iterator[T_co] | None] = {}
 
     def __next__(self) -> T_co:
         return next(self._member())
@@ -69,8 +71,11 @@ class FeedableIterator(Iterator[T_co]):
         if member is None or member is self:
             raise InvalidArgumentError(f"No other iterator has the handle {handle!r}. Get one from string_handle().")
         with self._lock:
+            heir = self._heirs.pop(handle, None)
             if self._members.get(handle) is not member:
                 self._check(handle, member)
+                if member is heir:
+                    member.load_state_dict(self._members[handle].state_dict())
                 self._enrol(str(handle), member)
             self._current = str(handle)
         return member
@@ -113,5 +118,6 @@ class FeedableIterator(Iterator[T_co]):
                 with member._lock:
                     step()
             self._current = fields["current"]
+            self._heirs = {name: find_iterator(name) for name in fields["iterators"]}
 
         return commit

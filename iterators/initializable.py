@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from feedline.formats.errors import CheckpointError, FailedPreconditionError, InvalidArgumentError
 from feedline.formats.urls import holds_secret
-from feedline.iterators.context import unseeded_tokens
+from feedline.iterators.context import pinned_seeds
 from feedline.iterators.iterator import Iterator, T_co
 from feedline.iterators.keys import derive_key, draw_entropy
 from feedline.iterators.placeholders import Feeds, bind, placeholders_of
@@ -31,7 +32,7 @@ class _Target:
         self.holders = placeholders_of(plan)
         self.feeds: Feeds = {}
         # The seeds drawn when the dataset was built. A restore replaces them, for later epochs too.
-        self.pinned = [seed.token for seed in unseeded_tokens(plan) if seed.pinned]
+        self.pinned = pinned_seeds(plan)
 
 
 class _Initialized(Iterator[T_co]):
@@ -128,7 +129,10 @@ class ReinitializableIterator(_Initialized[T_co]):
         return self._spec
 
     def make_initializer(self, dataset: Any) -> Callable[..., None]:
-        """A function that points this iterator at the start of `dataset`. It takes feeds, as `initialize` does."""
+        """A function that points this iterator at the start of `dataset`. It takes feeds, as `initialize` does.
+
+        Each initializer counts its own epochs, so make it once and call it in every epoch.
+        """
         if not isinstance(getattr(dataset, "_plan", None), Node):
             raise InvalidArgumentError(f"make_initializer takes a Dataset, not {type(dataset).__name__}")
         self._check(dataset._plan)
@@ -151,10 +155,16 @@ class ReinitializableIterator(_Initialized[T_co]):
 def _saved_feed(value: Any) -> Any:
     """Scalars, strings and lists of them are saved. A checkpoint never holds arrays, or URLs with credentials."""
     is_list = isinstance(value, list | tuple)
-    items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in (value if is_list else [value])]
+    items = list(map(_plain, value if is_list else [value]))
     if not all(map(_may_be_saved, items)):
         return ["unsaved"]
     return ["value", encode_value(items if is_list else items[0], "A feed")]
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, Enum) and isinstance(item, int | float):
+        return item.value
+    return os.fspath(item) if isinstance(item, os.PathLike) else item
 
 
 def _may_be_saved(item: Any) -> bool:

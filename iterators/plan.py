@@ -52,6 +52,8 @@ class Node:
     makes_children: ClassVar[bool] = False
     # Its function must see every element, even those that nobody wants.
     keeps_state: ClassVar[bool] = False
+    # Its cursor holds users' values, and may be large.
+    saves_values: ClassVar[bool] = False
     # Draws from a key.
     random: ClassVar[bool] = False
     # Repeats its input's first epoch, so randomness upstream has no more effect.
@@ -115,6 +117,10 @@ class Node:
 
     def unseeded(self) -> Unseeded | None:
         """What stands for this node's seed, if it is random and was given none."""
+        return None
+
+    def children_seed(self) -> Unseeded | None:
+        """What stands for the seed of all that is unseeded in the datasets that this node's function makes."""
         return None
 
     def reorders(self) -> Reordering | None:

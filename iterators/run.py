@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from feedline.formats.errors import CheckpointError, Error, FailedPreconditionError, InvalidArgumentError
-from feedline.iterators.context import Context, Shared, unseeded_tokens
+from feedline.iterators.context import Context, Shared, pinned_seeds
 from feedline.iterators.fingerprint import check_fingerprint, fingerprint
 from feedline.iterators.keys import draw_entropy
 from feedline.iterators.pacing import Pacer, keep_freed_memory
@@ -19,6 +20,8 @@ from feedline.iterators.state import Sealer, State
 from feedline.iterators.stats import Meter, make_meters
 from feedline.iterators.stream import Cursor, Mark, Stream
 
+_sparing_generators = ContextVar("sparing_generators", default=False)
+
 
 class Program:
     """A plan made ready to run, with what lasts from one epoch to the next."""
@@ -28,7 +31,7 @@ class Program:
         self.optimized = optimize(plan)
         self.meters = make_meters(stages(self.optimized))
         self.entropy = draw_entropy() if entropy is None else entropy
-        self.pinned = [seed.token for seed in unseeded_tokens(plan) if seed.pinned] if pinned is None else pinned
+        self.pinned = pinned_seeds(plan) if pinned is None else pinned
 
     @cached_property
     def saved_fields(self) -> State:
@@ -167,6 +170,8 @@ class Run:
 
 def probe_spec(plan: Node) -> Any:
     """The spec of a plan that runs users' code, from its first element."""
+    if _sparing_generators.get() and any(stage.on_demand for stage in walk(plan)):
+        raise FailedPreconditionError(f"The spec after {plan.name} would start a generator again")
     program = Program(plan)
     context = program.context(0, serial=True)
     stream = context.open(program.optimized, None)
@@ -177,6 +182,17 @@ def probe_spec(plan: Node) -> Any:
     if chunk is None:
         raise FailedPreconditionError(f"The spec after {plan.name} comes from one element, and the dataset is empty")
     return spec_of(chunk.block.elements()[0], sizes_hold=False)
+
+
+def spec_while_running(plan: Node, element: Any) -> Any:
+    """A second start of a generator might take rows from the first, so `element` stands in for a probe of one."""
+    before = _sparing_generators.set(True)
+    try:
+        return plan.spec()
+    except FailedPreconditionError:
+        return spec_of(element, sizes_hold=False)
+    finally:
+        _sparing_generators.reset(before)
 
 
 def spec_past_failures(stage: Node) -> Any:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from feedline.formats.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, concatenate
+from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.structure import copy_arrays
 from feedline.iterators.aliasing import is_kept_elsewhere
 
@@ -14,6 +16,10 @@ from feedline.iterators.aliasing import is_kept_elsewhere
 Outcome = tuple[Block, Exception | None]
 # Takes a block and its elements' labels.
 Transform = Callable[[Block, Sequence[int]], Outcome]
+
+
+class WholeBlockError(InvalidArgumentError):
+    """No one element is at fault, so `ignore_errors` has none to drop."""
 
 
 class Result(NamedTuple):
@@ -90,6 +96,11 @@ def first_call(function: Callable[..., Any], results: list[Any], element: Any, *
 
 def call_with(function: Callable[..., Any], element: Any, *more: Any) -> Any:
     return function(*element, *more) if type(element) is tuple else function(element, *more)
+
+
+def going_on(iterator: Iterator[Any]) -> Iterator[Any]:
+    """A user's iterator, fit for several loops. Each loop calls `__iter__`, which often starts from the beginning."""
+    return map(next, repeat(iterator))
 
 
 def not_the_end(error: Exception) -> Exception:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from base64 import b64decode, b64encode
+from collections import Counter, namedtuple
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,7 +32,10 @@ def encode_value(value: Any, owner: str) -> Any:
     if kind is bytes:
         return ["bytes", b64encode(value).decode()]
     if isinstance(value, Mapping):
-        return ["dict", *[encode_value(part, owner) for item in value.items() for part in item]]
+        parts = [encode_value(part, owner) for item in value.items() for part in item]
+        return ["counter" if kind is Counter else "dict", *parts]
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return ["named", kind.__name__, encode_value(dict(zip(value._fields, value, strict=True)), owner)]
     if isinstance(value, tuple | list):
         return ["list" if isinstance(value, list) else "tuple", *[encode_value(item, owner) for item in value]]
     raise CheckpointError(
@@ -54,18 +58,26 @@ def decode_value(encoded: Any) -> Any:
     if tag == "objects":
         return object_array([decode_value(part) for part in parts[1:]]).reshape(parts[0])
     items = [decode_value(part) for part in parts]
-    if tag == "dict":
-        return dict(zip(items[::2], items[1::2], strict=True))
+    if tag in ("dict", "counter"):
+        mapping = dict(zip(items[::2], items[1::2], strict=True))
+        return mapping if tag == "dict" else Counter(mapping)
+    if tag == "named":
+        return namedtuple(items[0], items[1], rename=True)(*items[1].values())
     return items if tag == "list" else tuple(items)
 
 
 def with_types_of(template: Any, value: Any) -> Any:
-    """A decoded value with the namedtuple and dict types of `template`, which JSON does not keep."""
+    """A decoded value with the namedtuple and dict classes of `template`, which JSON does not keep."""
     branch, found = branch_of(template), branch_of(value)
     if branch is None or found is None:
         return value
-    if branch.matches(found) or (isinstance(template, tuple) and type(value) is tuple and len(value) == len(template)):
-        value = branch.build(map(with_types_of, branch.children(template), branch.children(value)))
+    if isinstance(value, tuple):
+        return branch.build(map(with_types_of, template, value)) if branch.matches(found) else value
+    if not isinstance(template, Mapping):
+        return value
+    default = getattr(template, "default_factory", None)
+    for key, child in value.items():
+        value[key] = with_types_of(template[key] if key in template else default and default(), child)
     return as_type_of(template, value)
 
 

@@ -16,6 +16,7 @@ from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.padding import Padding
 from feedline.formats.structure import map_leaves
 from feedline.iterators.plan import INFINITE, UNKNOWN, Node, function_name, node
+from feedline.iterators.run import spec_while_running
 from feedline.iterators.specs import with_first_axis
 
 
@@ -76,21 +77,20 @@ class Bucket(Grouping):
 
         def batch(bucket: int, elements: list[Any]) -> Any:
             if bucket not in batchers:
-                batchers[bucket] = self._batcher(bucket)
+                batchers[bucket] = self._batcher(bucket, elements[0])
             return make_batches(ListBlock(elements), len(elements), batchers[bucket])[0]
 
         return batch
 
-    def _batcher(self, bucket: int) -> LeafBatcher:
+    def _batcher(self, bucket: int, element: Any) -> LeafBatcher:
         if self.padding is None or not self.pad_to_boundary:
             return self.padding or dense_batches
         length = self.boundaries[bucket] - 1
         if self.padding.shapes is not None:
             return Padding(self.padding.shapes, self.padding.values, length)
         # After a Python function every size counts as unknown, though only the first is the sequence's length.
-        first_axes = map_leaves(
-            lambda leaf: leaf.shape and [leaf.shape[0] or length, *leaf.shape[1:]], self.input.spec()
-        )
+        spec = spec_while_running(self.input, element)
+        first_axes = map_leaves(lambda leaf: leaf.shape and [leaf.shape[0] or length, *leaf.shape[1:]], spec)
         return Padding(first_axes, self.padding.values)
 
 

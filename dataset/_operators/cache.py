@@ -1,7 +1,7 @@
 """`cache`: the first whole pass over the input is kept, and later passes read what was kept.
 
 The input's cursor is kept too, once every `ANCHOR_SPACING` elements. A checkpoint holds the latest of these, so it
-restores whether the cache is there or not.
+restores whether the cache is there or not. Where a cursor would hold users' values, the beginning stands in for it.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 from feedline._operators.cache_stores import ANCHOR_SPACING, Contents, FileStore, Filling, MemoryStore, Store
 from feedline._traps import warn_if_cache_freezes
-from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.formats.files import is_folder, join_path, path_text
 from feedline.formats.unbatching import as_columns, as_kept
 from feedline.iterators.context import Context, unseeded_tokens
@@ -81,6 +81,16 @@ def _marks(anchor_at: Mark) -> Mark:
     return lambda position: (position, anchor_at(position - position % ANCHOR_SPACING))
 
 
+def _or_the_beginning(mark: Mark) -> Mark:
+    def anchor_at(position: int) -> Cursor:
+        try:
+            return mark(position)
+        except CheckpointError:
+            return None
+
+    return anchor_at
+
+
 class _Recalling(Stream):
     def __init__(self, context: Context, contents: Contents, cursor: Cursor) -> None:
         super().__init__(context.scope, 0 if cursor is None else cursor[0])
@@ -101,9 +111,10 @@ class _ReadingThrough(Stream):
         position, anchor = (0, None) if cursor is None else cursor
         super().__init__(context.scope, position)
         self._upstream = upstream = self._own(frozen.open(source, anchor))
-        self._trail = Trail(upstream.position, anchor, ANCHOR_SPACING)
+        self._trail = Trail(position - position % ANCHOR_SPACING, anchor, ANCHOR_SPACING)
         upstream.replay(position - upstream.position)
         self._length = source.cardinality()
+        self._anchored = not any(stage.saves_values for stage in stages(source))
         self._frozen, self._outer_files = frozen, context.opened_files
         self._filling: Filling | None = None if position or context.shared.serial else self._own(store.fill())
 
@@ -114,12 +125,13 @@ class _ReadingThrough(Stream):
         if chunk is None:
             self._finish(files)
             return None
-        self._trail.add(chunk.stop, chunk.mark)
+        anchor_at = _or_the_beginning(chunk.mark) if self._anchored else lambda _: None
+        self._trail.add(chunk.stop, anchor_at)
         block = chunk.block
         if self._filling is not None:
             block = as_kept(as_columns(block))
             passed = range(chunk.start - chunk.start % ANCHOR_SPACING + ANCHOR_SPACING, chunk.stop + 1, ANCHOR_SPACING)
-            self._filling.add(block, [chunk.mark(position) for position in passed])
+            self._filling.add(block, [anchor_at(position) for position in passed])
             # Under `take` or `zip`, nobody may ask for the end.
             if chunk.stop == self._length:
                 self._finish(files)

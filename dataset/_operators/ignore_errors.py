@@ -38,9 +38,10 @@ class IgnoreErrors(Operator):
         return Relay(context.scope, tolerant.open(self.input, cursor))
 
 
-def make_ignore_errors(source: Node, max_errors: Any, exceptions: Any) -> Node:
+def make_ignore_errors(source: Node, max_errors: Any, exceptions: Any, log_warning: Any) -> Node:
     kinds = tuple(exceptions) if isinstance(exceptions, tuple | list) else (exceptions,)
     if not kinds or not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
         raise InvalidArgumentError(f"exceptions must be an exception class or a tuple of them, not {exceptions!r}")
     warn_if_shards_go_uneven(source)
-    return IgnoreErrors(source, Tolerance(kinds, None if max_errors is None else integer("max_errors", max_errors, 0)))
+    limit = None if max_errors is None else integer("max_errors", max_errors, 0)
+    return IgnoreErrors(source, Tolerance(kinds, limit, bool(log_warning)))

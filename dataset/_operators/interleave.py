@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any
 
 from feedline._operators.epoch import EpochShift
@@ -11,6 +12,7 @@ from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.calls import Calls
 from feedline.iterators.context import Context
 from feedline.iterators.interleaving import DEFAULT_CYCLE, Interleaving
+from feedline.iterators.keys import Unseeded, draw_entropy
 from feedline.iterators.plan import AUTOTUNE, Node, Operator, function_name, node
 from feedline.iterators.run import probe_spec
 from feedline.iterators.stream import Cursor, Stream
@@ -25,6 +27,7 @@ class Interleave(Operator):
     cycle_length: int
     block_length: int
     parallelism: Parallelism
+    seed: Unseeded = field(default_factory=lambda: Unseeded(draw_entropy(), pinned=False))
 
     makes_children = True
 
@@ -40,6 +43,9 @@ class Interleave(Operator):
     def details(self) -> dict[str, Any]:
         return {"function": function_name(self.function)} | self.parallelism.details()
 
+    def children_seed(self) -> Unseeded:
+        return self.seed
+
     def spec(self) -> Any:
         return probe_spec(self)
 
@@ -48,7 +54,8 @@ class Interleave(Operator):
             return Calls(context, self, at, lambda _: EachElement(self.function))
 
         cycle, block, calls = self.cycle_length, self.block_length, self.parallelism.calls
-        return Interleaving(context, self, cursor, open_outer, self._plan_of, cycle, block, calls)
+        within = context._replace(entropy=context.seeds[self.seed])
+        return Interleaving(within, self, cursor, open_outer, self._plan_of, cycle, block, calls)
 
     def _plan_of(self, dataset: Any) -> Node:
         plan = getattr(dataset, "_plan", None)

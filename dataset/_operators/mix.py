@@ -30,6 +30,8 @@ class _Chooser(Protocol):
 
     def use(self, count: int) -> Mark: ...
 
+    def close(self) -> None: ...
+
 
 @node
 class Sample(Combiner):
@@ -90,6 +92,9 @@ class _Weighted:
         self.position += count
         return int
 
+    def close(self) -> None:
+        pass
+
 
 @node
 class Choose(Combiner):
@@ -110,19 +115,17 @@ class Choose(Combiner):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         at = None if cursor is None else cursor[1]
         chooser = _Listed(context.open(self.members[-1], at), at)
-        mixing = _Mixing(context, self.members[:-1], cursor, chooser, self.stop_on_empty)
-        mixing._own(chooser.stream)
-        return mixing
+        return _Mixing(context, self.members[:-1], cursor, chooser, self.stop_on_empty)
 
 
 class _Listed:
     def __init__(self, stream: Stream, cursor: Cursor) -> None:
-        self.stream, self.position = stream, stream.position
+        self._stream, self.position = stream, stream.position
         self._trail = Trail(stream.position, cursor)
         self._waiting: list[Any] = []
 
     def peek(self, count: int, alive: Any) -> Rows:
-        if not self._waiting and alive.any() and (chunk := self.stream.read(count)):
+        if not self._waiting and alive.any() and (chunk := self._stream.read(count)):
             self._waiting = [item[()] if isinstance(item, np.ndarray) else item for item in chunk.block.elements()]
             self._trail.add(chunk.stop, chunk.mark)
         choices, members = self._waiting[:count] if alive.any() else [], len(alive)
@@ -139,6 +142,9 @@ class _Listed:
         del self._waiting[:count]
         return mark
 
+    def close(self) -> None:
+        self._stream.close()
+
 
 class _Mixing(Stream):
     """The cursor is (position, the chooser's, each member's, the members found to have ended)."""
@@ -148,7 +154,7 @@ class _Mixing(Stream):
     ) -> None:
         position, _, cursors, ended = (0, None, [None] * len(members), ()) if cursor is None else cursor
         super().__init__(context.scope, position)
-        self._chooser, self._stop_on_empty, self._pacer = chooser, stop_on_empty, Pacer()
+        self._chooser, self._stop_on_empty, self._pacer = self._own(chooser), stop_on_empty, Pacer()
         self._readers = [self._own(Reader(context.open(m, at), at)) for m, at in zip(members, cursors, strict=True)]
         self._alive = np.ones(len(members), bool)
         self._alive[list(ended)] = False

@@ -11,6 +11,7 @@ import numpy as np
 from feedline._operators.concatenate import Chaining
 from feedline.formats.arguments import integer
 from feedline.formats.blocks import Block, Rows, Selection
+from feedline.formats.errors import CheckpointError
 from feedline.iterators.context import Context
 from feedline.iterators.indexed import ENDLESS, Counted, gather_by_owner
 from feedline.iterators.plan import INFINITE, UNKNOWN, Gather, Node, Operator, node, walk
@@ -51,6 +52,12 @@ class Repeat(Operator):
             hopeless = last_was_empty and (self.count is None or not self._may_vary())
             return None if hopeless or number == self.count else self.in_pass(context, number).open(self.input, at)
 
+        # The fingerprint does not hold the count of a `repeat` inside a function.
+        if cursor is not None and self.count is not None and cursor[1] >= self.count:
+            raise CheckpointError(
+                f"The checkpoint is in pass {cursor[1] + 1} of a repeat whose count is now {self.count}. "
+                "The count may grow, but not shrink."
+            )
         block = self.input.whole()
         if block is None:
             return Chaining(context, cursor, open_pass)

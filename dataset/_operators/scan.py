@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline.formats.blocks import Block, ListBlock, StructBlock
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.structure import copy_values
+from feedline.formats.structure import copy_arrays, copy_values
 from feedline.iterators.calls import PAIR, Calls, unpair
 from feedline.iterators.context import Context
 from feedline.iterators.plan import Operator, function_name, node
@@ -23,6 +23,7 @@ class Scan(Operator):
     function: Callable[..., Any]
 
     keeps_state = True
+    saves_values = True
 
     @property
     def name(self) -> str:
@@ -61,10 +62,10 @@ class _Stepper:
                 result = self._function(copy_values(self._state), element)
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise InvalidArgumentError(f"scan_func must return (new_state, output), not {result!r:.80}")
-                # The output is often the state itself, and its receiver may change it.
+                # The function may keep either result, and write over it at its next call.
                 self._state = copy_values(result[0])
                 states.append(self._state)
-                outputs.append(result[1])
+                outputs.append(copy_arrays(result[1]))
         except Exception as error:
             failure = not_the_end(error)
         return StructBlock(PAIR, [ListBlock(states), ListBlock(outputs)]), failure

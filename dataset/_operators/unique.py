@@ -19,6 +19,8 @@ from feedline.iterators.values import decode_value, encode_value, identity_of
 
 @node
 class Unique(Operator):
+    saves_values = True
+
     @property
     def name(self) -> str:
         return "unique"

@@ -15,7 +15,7 @@ from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
 from feedline.formats.structure import leaves, map_leaves
 from feedline.formats.unbatching import as_kept, rows_of
-from feedline.iterators.transforms import Outcome, call_with, join_results, not_the_end
+from feedline.iterators.transforms import Outcome, WholeBlockError, call_with, join_results, not_the_end
 
 
 @dataclass(eq=False)
@@ -48,10 +48,11 @@ def _append_rows(result: Any, expected: int, pieces: list[Block]) -> Exception |
         # The function may write its next result into the same array.
         rows = rows_of(map_leaves(_own_copy, result), "A vectorized map")
     except InvalidArgumentError as error:
-        return error
+        return WholeBlockError(*error.args)
     if len(rows) != expected:
-        return InvalidArgumentError(
-            f"A vectorized map must return one row for each it gets, but it returned {len(rows)} for {expected}"
+        return WholeBlockError(
+            f"A vectorized map must return one row for each it gets, but it returned {len(rows)} for {expected}. "
+            "To drop elements, use filter."
         )
     pieces.append(rows)
     return None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from feedline._sources.paths import Paths, describe_files
-from feedline.formats.blocks import BLOCK_BYTES, StringBlock, StructBlock, object_array
+from feedline.formats.blocks import BLOCK_BYTES, Block, StringBlock, StructBlock, object_array
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.files import path_text
 from feedline.formats.records import RecordFormat
@@ -31,6 +32,9 @@ class Reading(NamedTuple):
     record_spec: Any
     with_keys: bool
     on_corrupt: str
+
+    def element_spec(self, record_spec: Any) -> Any:
+        return (TensorSpec((), str), record_spec) if self.with_keys else record_spec
 
 
 @node
@@ -57,7 +61,7 @@ class Files(Operator):
     def spec(self) -> Any:
         if self.reading.record_spec is None:
             return probe_spec(self)
-        return (TensorSpec((), str), self.reading.record_spec) if self.reading.with_keys else self.reading.record_spec
+        return self.reading.element_spec(self.reading.record_spec)
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if not context.may_overlap(self):
@@ -84,13 +88,21 @@ class Files(Operator):
         )
 
     def _one_file(self, path: Any) -> Node:
-        return _OneFile(path_of(path, self.name), self.reading)
+        return _OneFile(path_of(path, self.name), self._final_reading())
+
+    def _final_reading(self) -> Reading:
+        return self.reading
 
 
 def path_of(element: Any, call: str) -> str:
     if not isinstance(element, str | bytes | os.PathLike):
         raise InvalidArgumentError(f"{call} needs a dataset of paths, and this one gave {element!r:.80}")
     return path_text(element)
+
+
+def keyed(records: Block, places: Iterable[tuple[str, int]]) -> Block:
+    """Pairs each record with its key, which is made of its file and its number there."""
+    return StructBlock(PAIR, [StringBlock(object_array([f"{path}:{number}" for path, number in places])), records])
 
 
 @node
@@ -122,7 +134,7 @@ class _FileStream(Stream):
         def on_damage(error: DataLossError) -> None:
             if reading.on_corrupt != "skip":
                 raise error
-            context.count_drop(f"damaged data in {path}", error)
+            context.count_drop(f"damaged data in {path}", error, damage=True)
 
         self._records = self._own(reading.format.read(path, place, on_damage))
 
@@ -132,6 +144,5 @@ class _FileStream(Stream):
             return None
         (block, place_after), start = records, self.position
         if self._with_keys:
-            keys = [f"{self._path}:{place_after(row)[0]}" for row in range(len(block))]
-            block = StructBlock(PAIR, [StringBlock(object_array(keys)), block])
+            block = keyed(block, [(self._path, place_after(row)[0]) for row in range(len(block))])
         return block, lambda position: (position, place_after(position - start - 1))

@@ -20,7 +20,7 @@ from feedline.iterators.plan import Node, function_name, node
 from feedline.iterators.run import probe_spec
 from feedline.iterators.specs import TensorSpec, spec_from
 from feedline.iterators.stream import Cursor, Output, Stream
-from feedline.iterators.transforms import not_the_end
+from feedline.iterators.transforms import going_on, not_the_end
 from feedline.iterators.values import decode_value, encode_value
 
 _READ_SECONDS = 0.01
@@ -64,7 +64,7 @@ class _Pulling(Stream):
         super().__init__(context.scope, 0)
         self._plan, self._pacer = plan, Pacer()
         try:
-            iterator: Any = iter(plan.generator(*plan.arguments))
+            iterator: Any = iter(_checked(plan.generator(*plan.arguments), plan))
         except StopIteration as error:
             raise not_the_end(error) from error
         self._iterator: Any = iterator
@@ -85,7 +85,7 @@ class _Pulling(Stream):
         items: list[Any] = []
         states: list[Any] = []
         try:
-            for item in self._iterator:
+            for item in going_on(self._iterator):
                 item = copy_arrays(item) if plan.copies else item
                 item = item if plan.signature is None else _conformed(item, plan.signature, ())
                 if self._stateful:
@@ -121,6 +121,15 @@ class _Pulling(Stream):
             return encode_value(self._iterator.state_dict(), "The state_dict of the generator's iterator")
         except CheckpointError as error:
             return error.with_traceback(None)
+
+
+def _checked(iterable: Any, plan: Generator) -> Any:
+    if not hasattr(iterable, "__iter__") and not hasattr(iterable, "__getitem__"):
+        raise InvalidArgumentError(
+            f"The function of from_generator({function_name(plan.generator)}) returned {iterable!r:.80}. "
+            "It must yield its elements, or return something to iterate over."
+        )
+    return iterable
 
 
 def _conformed(value: Any, spec: Any, path: Path) -> Any:

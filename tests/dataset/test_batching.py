@@ -230,3 +230,9 @@ def test_large_decoded_batches_belong_to_their_receiver(tmp_path, chain):
         assert batch.flags.c_contiguous
         assert (batch == 1).all()
         batch += 1
+
+
+def test_buckets_do_not_start_a_generator_twice():
+    rows = iter([np.ones(length, np.int64) for length in (1, 3, 2, 4, 1, 3)])
+    ds = D.from_generator(lambda: rows).bucket_by_sequence_length(len, [3, 6], [3, 3, 3], pad_to_bucket_boundary=True)
+    assert [(batch.shape, batch.sum()) for batch in ds] == [((3, 2), 4), ((3, 5), 10)]

@@ -2,6 +2,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections import deque
 from itertools import islice
 
 import numpy as np
@@ -165,3 +166,28 @@ def test_a_reader_that_stops_at_the_known_end_fills_the_cache(filename):
 def test_two_caches_cannot_share_a_file(tmp_path):
     with pytest.raises(fl.InvalidArgumentError, match="its own file"):
         list(D.range(3).map(abs).cache(tmp_path / "c") + D.range(3).map(str).cache(tmp_path / "c"))
+
+
+@pytest.mark.parametrize("inside_a_function", [False, True])
+def test_a_state_that_cannot_be_saved_can_be_cached(filename, inside_a_function):
+    def build(path):
+        recent = D.range(2500).scan(deque(maxlen=2), lambda last, x: (last.append(x) or last, sum(last)))
+        return (D.range(1).flat_map(lambda _: recent) if inside_a_function else recent).cache(path)
+
+    expected, ds = [0, *range(1, 4998, 2)], build(filename)
+    it = iter(ds)
+    assert list(islice(it, 2100)) == expected[:2100]
+    state = it.state_dict()
+    assert list(it) == expected[2100:]
+    for kept_or_lost in (ds, build(None)):
+        restored = iter(kept_or_lost)
+        restored.load_state_dict(state)
+        assert next(restored) == expected[2100]
+        assert restored.state_dict()["cursor"][1] is None
+        assert list(restored) == expected[2101:]
+
+
+def test_a_cache_file_does_not_keep_what_unique_has_seen(tmp_path):
+    for name, ds in {"plain": D.range(20_000), "unique": D.range(20_000).unique()}.items():
+        assert len(list(ds.cache(tmp_path / name))) == 20_000
+    assert (tmp_path / "unique").stat().st_size < 1.1 * (tmp_path / "plain").stat().st_size

@@ -3,7 +3,7 @@
 import copy
 import pickle
 import threading
-from collections import Counter, namedtuple
+from collections import Counter, defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -284,3 +284,37 @@ def test_a_counter_stays_a_counter():
     ds = D.range(6).scan(Counter(), lambda counts, x: (count(counts, x), counts[0]))
     assert list(ds) == [1, 1, 2, 2, 3, 3]
     assert_resumable(ds)
+
+
+def test_a_restored_scan_has_the_same_order_and_types():
+    Last = namedtuple("Last", "value")
+
+    def step(state, x):
+        state["queue"][x % 3] = state["queue"].pop(x % 3)
+        state["pairs"][x % 2][x] += 1
+        previous, state["last"] = state["last"] and state["last"].value, Last(x)
+        return state, (next(iter(state["queue"])), len(state["pairs"][0]), previous)
+
+    initial = {"queue": dict.fromkeys(range(3)), "pairs": defaultdict(Counter), "last": None}
+    assert_resumable(D.range(7).map(int).scan(initial, step))
+
+
+def test_a_reused_buffer_is_noticed_in_a_list_and_in_a_scan():
+    buffer = np.zeros(1)
+
+    def fill(x):
+        buffer[0] = x
+        return buffer
+
+    assert plain(D.range(200).scan(0, lambda state, x: (state, fill(x)))) == [[x] for x in range(200)]
+    assert [row[0][0] for row in D.range(200).map(lambda x: [fill(x)])] == list(range(200))
+
+
+def test_a_vectorized_maps_wrong_row_count_is_never_dropped():
+    with pytest.raises(fl.InvalidArgumentError, match="use filter"):
+        list(D.range(100).map(lambda x: x[x != 50], vectorized=True).ignore_errors())
+
+
+def test_ignore_errors_can_be_quiet(caplog):
+    it = iter(D.from_sequence(["1", "x"]).map(int).ignore_errors(log_warning=False))
+    assert (list(it), sum(stage["dropped"] for stage in it.stats()), caplog.records) == ([1], 1, [])

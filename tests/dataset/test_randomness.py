@@ -224,3 +224,18 @@ def test_a_replay_is_noticed_when_the_end_of_the_pipeline_is_built_anew():
         list(ds.batch(2))
     with pytest.warns(UserWarning, match="before shard"):
         ds.shard(2, 0, drop_remainder=True).ignore_errors()
+
+
+@pytest.mark.filterwarnings("ignore:cache after")
+def test_a_cache_does_not_hide_an_order_that_each_process_draws():
+    with pytest.raises(ValueError, match="without a seed"):
+        D.range(9).shuffle(9, reshuffle_each_iteration=False).cache().shard(2, 0)
+    assert sorted(x for rank in range(2) for x in D.range(9).shuffle(9).cache().shard(2, rank)) == list(range(9))
+
+
+def test_unseeded_draws_differ_between_the_children_of_two_stages():
+    def build():
+        return D.zip(*[D.range(3).flat_map(lambda _: draws(D.range(2), None)) for _ in range(2)])
+
+    assert len({draw for pair in build() for draw in pair}) == 12
+    assert_resumable(build)

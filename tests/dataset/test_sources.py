@@ -1,5 +1,6 @@
 import pickle
 from collections import namedtuple
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -251,3 +252,28 @@ def test_torchs_tensors_are_copied_and_compared_by_value():
         [0, 2],
         [1, 3],
     ]
+
+
+class Rewinding:
+    """Its own iterator, which `__iter__` takes back to the beginning."""
+
+    def __iter__(self):
+        self.rest = iter(range(7))
+        return self
+
+    def __next__(self):
+        return next(self.rest)
+
+
+def test_an_iterator_is_started_once():
+    assert list(D.from_generator(Rewinding).take(20)) == list(range(7))
+    assert_resumable(D.from_generator(Rewinding))
+    loader = fl.DataLoader(np.arange(7), 3, sampler=Rewinding())
+    assert [batch.tolist() for batch in islice(loader, 9)] == [[0, 1, 2], [3, 4, 5], [6]]
+
+
+def test_a_generators_mistakes_are_named():
+    with pytest.raises(fl.InvalidArgumentError, match=r"such as \(5,\)"):
+        D.from_generator(range, args=5)
+    with pytest.raises(fl.InvalidArgumentError, match="returned None"):
+        list(D.from_generator(lambda: None))

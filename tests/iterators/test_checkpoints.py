@@ -280,3 +280,13 @@ def test_a_saver_takes_one_checkpoints_path_and_warns_of_an_abandoned_run(tmp_pa
     assert saver.restore(fl.latest_checkpoint(tmp_path)) == 90
     with pytest.warns(UserWarning, match="later steps"):
         saver.save(tmp_path, 81)
+
+
+def test_a_repeat_inside_a_function_may_not_shrink_past_the_checkpoint():
+    def iterator(count):
+        return iter(D.range(1).flat_map(lambda _: D.range(2).map(int).repeat(count)))
+
+    it = iterator(5)
+    assert len(list(islice(it, 7))) == 7
+    with pytest.raises(fl.CheckpointError, match="pass 4 of a repeat whose count is now 2"):
+        iterator(2).load_state_dict(it.state_dict())

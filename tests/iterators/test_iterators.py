@@ -4,6 +4,7 @@ import gc
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
 
 import numpy as np
 import pytest
@@ -229,3 +230,21 @@ def test_another_thread_can_save_while_next_is_stuck():
         entered.wait()
         assert it.state_dict()["cursor"] is None
         release.set()
+
+
+def test_a_restore_reaches_the_iterator_that_took_over_a_name():
+    handle = fl.placeholder(str)
+    feedable, older = fl.Iterator.from_string_handle(handle), iter(D.range(9)).string_handle("reused")
+    assert [feedable.get_next({handle: older}) for _ in range(3)] == [0, 1, 2]
+    state, newer = through_json(feedable), iter(D.range(9)).string_handle("reused")
+    feedable.load_state_dict(state)
+    assert feedable.get_next({handle: newer}) == 3
+    assert feedable.get_next({handle: iter(D.range(9)).string_handle("reused")}) == 0
+
+
+def test_an_enum_can_be_fed_and_saved():
+    count = fl.placeholder(np.int64)
+    it, restored = (D.range(count).make_initializable_iterator() for _ in range(2))
+    it.initialize({count: IntEnum("Size", {"SMALL": 3}).SMALL})
+    restored.load_state_dict(through_json(it))
+    assert list(restored) == [0, 1, 2]
