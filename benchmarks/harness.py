@@ -14,11 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 Measurement = Callable[[], float]
+ROUNDS = 3
 
 
 @dataclass
 class Ratio:
-    """Our figure over the best of the others' in the same run. Figures are rates: higher is better."""
+    """Our figure over the best of the others' in the same run. Figures are rates: higher is better.
+
+    A shared machine's speed changes from second to second, so ours and the best other take turns, and medians count.
+    """
 
     name: str
     ours: Measurement
@@ -27,10 +31,16 @@ class Ratio:
     unit: str = "/s"
 
     def run(self):
-        ours, others = isolated(self.ours), {name: isolated(other) for name, other in self.others.items()}
-        ratio = ours / max(others.values())
-        figures = listed({"feedline": ours, **others}, self.unit)
-        return ratio >= self.at_least, f"{figures}  ratio {ratio:.2f} (bar {self.at_least})"
+        measures = {"feedline": self.ours, **self.others}
+        rates = {name: [isolated(measure)] for name, measure in measures.items()}
+        best = max(self.others, key=rates.get)
+        for name in ["feedline", best] * (ROUNDS - 1):
+            rates[name].append(isolated(measures[name]))
+        medians = {name: statistics.median(found) for name, found in rates.items()}
+        ratio = medians["feedline"] / max(medians[name] for name in self.others)
+        rounds = ", ".join(f"{ours / theirs:.2f}" for ours, theirs in zip(rates["feedline"], rates[best], strict=True))
+        report = f"{listed(medians, self.unit)}  ratio {ratio:.2f} (bar {self.at_least}; rounds {rounds})"
+        return ratio >= self.at_least, report
 
 
 @dataclass
