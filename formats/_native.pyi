@@ -66,6 +66,9 @@ def gather_rows(
 def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], out: NDArray[Any], /) -> None:
     """Copies each `values[offsets[i]:offsets[i + 1]]` to the front of row i of `out`, and leaves the rest alone."""
 
+def mirror_image(image: NDArray[Any], out: NDArray[Any], /) -> None:
+    """Fills `out` with `image[:, ::-1]`. `image` is height x width x channels of numbers, with contiguous rows."""
+
 def resize_image(
     image: NDArray[np.uint8], box: tuple[int, int, int, int], unit: int, out: NDArray[np.uint8], /
 ) -> None:

@@ -21,7 +21,15 @@ from feedline.formats.blocks import (
 )
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
-from feedline.formats.stacking import as_array, check_leaves, common_dtype, stack, typed_arrays, unequal_structures
+from feedline.formats.stacking import (
+    as_array,
+    check_leaves,
+    common_dtype,
+    stack,
+    typed_arrays,
+    types_of,
+    unequal_structures,
+)
 from feedline.formats.structure import Branch, Path, branch_of, copy_values, path_text
 
 # Cuts a block of leaves into batches of a size; the last may be shorter.
@@ -69,7 +77,7 @@ def _is_tree(block: Block) -> bool:
 
 
 def _transposed(branch: Branch, items: list[Any], path: Path) -> list[list[Any]]:
-    if len(set(map(type, items))) == 1 and len(set(map(len, items))) == 1:
+    if len(types_of(items)) == 1 and len(set(map(len, items))) == 1:
         if isinstance(items[0], tuple):
             return list(map(list, zip(*items, strict=True)))
         if type(items[0]) is dict:

@@ -44,6 +44,7 @@ encode_varints = _kernels.encode_varints
 gather_rows = _kernels.gather_rows
 pad_rows = _kernels.pad_rows
 resize_image = _kernels.resize_image
+mirror_image = _kernels.mirror_image
 copy_cursor = _kernels.copy_cursor
 permute = _kernels.permute
 exchange = _kernels.exchange

@@ -211,6 +211,12 @@ def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], 
         _copy_items(target[row * width : (row + 1) * width], 0, source, start, stop - start)
 
 
+def mirror_image(image: NDArray[Any], out: NDArray[Any], /) -> None:
+    if image.ndim != 3 or image.nbytes != out.nbytes or not image[:1].flags.c_contiguous:
+        raise ValueError("the image's rows do not fit its target")
+    out.reshape(-1).view(image.dtype).reshape(image.shape)[...] = image[:, ::-1]
+
+
 def resize_image(
     image: NDArray[np.uint8], box: tuple[int, int, int, int], unit: int, out: NDArray[np.uint8], /
 ) -> None:

@@ -62,27 +62,34 @@ class EachElement:
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
         results: list[Any] = []
-        append, block = results.append, block.resolve()
+        block = block.resolve()
         in_columns = False
         if isinstance(block, StructBlock) and block.branch.kind is tuple:
             in_columns = True
-            elements: Iterator[Any] = zip(*[child.elements() for child in block.children], strict=True)
+            elements: Iterator[Any] = zip(*map(_one_by_one, block.children), strict=True)
         else:
-            elements = iter(block.elements())
+            elements = _one_by_one(block)
         try:
             function = first_call(self.function, results, next(elements))
             if in_columns:
                 for arguments in elements:
-                    append(function(*arguments))
+                    results.append(function(*arguments))
             elif isinstance(block, StringBlock) or (isinstance(block, ArrayBlock) and block.array.dtype.kind != "O"):
                 for element in elements:
-                    append(function(element))
+                    results.append(function(element))
             else:
                 for element in elements:
-                    append(function(*element) if type(element) is tuple else function(element))
+                    results.append(function(*element) if type(element) is tuple else function(element))
         except Exception as error:
             return ListBlock(results), not_the_end(error)
         return ListBlock(results), None
+
+
+def _one_by_one(block: Block) -> Iterator[Any]:
+    """Numbers are made as they are needed, each in the memory that the last has left."""
+    if isinstance(block, ArrayBlock) and block.array.ndim == 1 and block.array.dtype.kind in "biuf":
+        return block.array.flat
+    return iter(block.elements())
 
 
 def first_call(function: Callable[..., Any], results: list[Any], element: Any, *more: Any) -> Callable[..., Any]:

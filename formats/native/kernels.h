@@ -48,6 +48,7 @@ KERNEL(encode_varints);
 KERNEL(gather_rows);
 KERNEL(pad_rows);
 KERNEL(resize_image);
+KERNEL(mirror_image);
 KERNEL(copy_cursor);
 KERNEL(permute);
 KERNEL(exchange);

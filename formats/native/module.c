@@ -18,6 +18,7 @@ static PyMethodDef methods[] = {
     METHOD(gather_rows),
     METHOD(pad_rows),
     METHOD(resize_image),
+    METHOD(mirror_image),
     METHOD(copy_cursor),
     METHOD(permute),
     METHOD(exchange),

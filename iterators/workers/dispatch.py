@@ -20,7 +20,7 @@ from feedline.iterators.workers.threads import Task, ThreadPool
 from feedline.iterators.workers.tuning import ThreadTuner
 
 # Long enough to hide the hand-over, and short enough to share out the end of an epoch.
-_TASK_SECONDS = {"thread": 0.005, "process": 0.025, "ray": 0.1}
+_TASK_SECONDS = {"thread": 0.02, "process": 0.025, "ray": 0.1}
 # After this long, a finished result goes out before a slow input is read again.
 _READ_AHEAD_SECONDS = 0.002
 

@@ -207,10 +207,13 @@ def test_only_the_first_axis_is_padded_to_a_buckets_boundary():
     assert batch.shape == (4, 9, 3)
 
 
-def test_mirrored_images_batch_as_they_look():
-    image = np.arange(64 * 64 * 3).reshape(64, 64, 3)
-    (batch,) = D.range(2).map(lambda x: image.copy()[:, ::-1] if x else image).batch(2)
-    assert_same(batch, np.array([image, image[:, ::-1]]))
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64, bool, ">u2"])
+@pytest.mark.parametrize("view", [np.s_[:, ::-1], np.s_[::-1, 70:6:-1], np.s_[3:, ::-2], np.s_[:, ::-1, ::-1]])
+def test_mirrored_images_batch_as_they_look(dtype, view):
+    image = np.random.default_rng(0).integers(256, size=(160, 96, 3)).astype(dtype)
+    images = [image[view].copy(), image[view]]
+    (batch,) = D.range(2).map(lambda x: image.copy()[view] if x else images[0]).batch(2)
+    assert_same(batch, np.array(images))
 
 
 @pytest.mark.parametrize(

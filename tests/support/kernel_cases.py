@@ -132,6 +132,12 @@ def _pad_rows(rng: Random):
     return values, item_bytes, offsets, np.zeros((len(lengths), rng.choice([0, 4, 5, 15, 40, 41])), np.uint8)
 
 
+def _mirror_image(rng: Random):
+    shape, dtype = [rng.randrange(5) for _ in range(3 if rng.random() < 0.95 else 2)], np.dtype(rng.choice("BBHI"))
+    image = np.frombuffer(rng.randbytes(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
+    return image, np.zeros(image.nbytes + (rng.random() < 0.1), np.uint8)
+
+
 def _spans(rng: Random, records=None):
     records = [rng.randbytes(rng.randrange(90)) for _ in range(rng.randrange(6))] if records is None else records
     sizes = [len(record) for record in records]
@@ -217,6 +223,7 @@ ARGUMENTS = {
     "read_spans": _read_spans,
     "gather_rows": _gather_rows,
     "pad_rows": _pad_rows,
+    "mirror_image": _mirror_image,
     "copy_cursor": lambda rng: (_cursor(rng), rng.getrandbits(32)),
     "permute": lambda rng: (rng.getrandbits(64), np.arange(rng.randrange(40))),
     "exchange": _exchange,
