@@ -30,7 +30,7 @@ def busy(x):
     return x
 
 
-def share_of_the_input_hidden(load):
+def share_of_the_input_hidden(computes):
     """The input and the training step each take 10 ms."""
 
     def seconds(ds, step):
@@ -39,7 +39,7 @@ def share_of_the_input_hidden(load):
             step(x)
         return time.perf_counter() - start
 
-    ds = D.range(200).map(load)
+    ds = D.range(200).map(busy if computes else wait)
     input_alone, step_alone = seconds(ds, int), seconds(range(200), wait)
     return 1 - (seconds(ds.prefetch(), wait) - max(step_alone, input_alone)) / input_alone
 
@@ -50,7 +50,7 @@ def autotune_against_no_workers():
     def measure(workers):
         return rate(D.range(10_000).map(lambda x: sum(range(5000)), workers).batch(64).__iter__, 10_000)
 
-    return measure(fl.AUTOTUNE) / measure(None)
+    return np.median([measure(fl.AUTOTUNE) / measure(None) for _ in range(5)])
 
 
 def grain_source(items):
@@ -140,8 +140,8 @@ BENCHMARKS = [
     Bound("waiting_map_32_threads", partial(share_of_the_ideal_rate, 32), at_least=0.9, unit=" of ideal"),
     Bound("waiting_map_autotune", partial(share_of_the_ideal_rate, fl.AUTOTUNE), at_least=0.7, unit=" of ideal"),
     Bound("autotune_under_the_gil", autotune_against_no_workers, unit="x no workers"),
-    Bound("prefetch_waiting_input", partial(share_of_the_input_hidden, wait), at_least=0.95, unit=" hidden"),
-    Bound("prefetch_busy_input", partial(share_of_the_input_hidden, busy), at_least=0.95, unit=" hidden"),
+    Bound("prefetch_waiting_input", partial(share_of_the_input_hidden, False), at_least=0.95, unit=" hidden"),
+    Bound("prefetch_busy_input", partial(share_of_the_input_hidden, True), at_least=0.95, unit=" hidden"),
     against("flat_map", tiny_children, ["tf", "grain"], "flat_map"),
     against("interleave", tiny_children, ["tf", "grain"], "interleave"),
     against("bucket", buckets, ["tf"]),

@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from feedline._dataset import Dataset, group_by_window
-from feedline._file_datasets import FixedLengthRecordDataset, TextLineDataset, TFRecordDataset
 from feedline.formats.errors import (
     CheckpointError,
     DataLossError,
@@ -20,11 +19,10 @@ from feedline.formats.errors import (
 )
 from feedline.formats.example import parse_example, parse_single_example
 from feedline.formats.example_encoding import encode_example
-from feedline.formats.features import FixedLenFeature, VarLenFeature
+from feedline.formats.features import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
 from feedline.formats.ragged import Ragged
 from feedline.formats.raw import decode_raw
 from feedline.formats.stores import RemoteFileError
-from feedline.formats.tfrecord import TFRecordWriter
 from feedline.iterators.iterator import Iterator
 from feedline.iterators.placeholders import placeholder
 from feedline.iterators.plan import AUTOTUNE, INFINITE, UNKNOWN
@@ -35,12 +33,14 @@ if TYPE_CHECKING:
     from feedline import data_type, reader, testing, train
     from feedline._archives import RecordIODataset, TarDataset
     from feedline._feeder import DataFeeder, Sparse
+    from feedline._file_datasets import FixedLengthRecordDataset, TextLineDataset, TFRecordDataset
     from feedline._inference import infer_features
     from feedline._loader import DataLoader, MapDataset
     from feedline._profile import profile
     from feedline._tables import CsvDataset, JsonLinesDataset, ParquetDataset, decode_csv
     from feedline.formats.images import decode_image
-    from feedline.formats.sequence_example import FixedLenSequenceFeature, parse_single_sequence_example
+    from feedline.formats.sequence_example import parse_single_sequence_example
+    from feedline.formats.tfrecord import TFRecordWriter
 
 __version__ = "0.1.0.dev0"
 
@@ -51,13 +51,16 @@ _LAZY = {
     "CsvDataset": "_tables",
     "DataFeeder": "_feeder",
     "DataLoader": "_loader",
-    "FixedLenSequenceFeature": "formats.sequence_example",
+    "FixedLengthRecordDataset": "_file_datasets",
     "JsonLinesDataset": "_tables",
     "MapDataset": "_loader",
     "ParquetDataset": "_tables",
     "RecordIODataset": "_archives",
     "Sparse": "_feeder",
+    "TFRecordDataset": "_file_datasets",
+    "TFRecordWriter": "formats.tfrecord",
     "TarDataset": "_archives",
+    "TextLineDataset": "_file_datasets",
     "decode_csv": "_tables",
     "decode_image": "formats.images",
     "infer_features": "_inference",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from feedline._sources.paths import Paths
 from feedline._sources.tables import Learn, TableFiles
 from feedline.formats.errors import DataLossError, InvalidArgumentError, MissingFileError
 from feedline.formats.json_lines import JsonLinesFormat, JsonLinesFraming
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, RecordFormat
+from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, OnDamage, RecordFormat
 from feedline.formats.text import TextFormat
 from feedline.iterators.plan import Node, node, walk
 from feedline.iterators.specs import TensorSpec
@@ -22,8 +22,6 @@ from feedline.iterators.specs import TensorSpec
 if TYPE_CHECKING:
     from feedline.formats.csv_files import CsvFormat
     from feedline.formats.parquet import ParquetFormat
-
-OnDamage = Callable[[DataLossError], None]
 
 
 class CsvDataset(FileDataset[Any]):

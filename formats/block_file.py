@@ -2,8 +2,8 @@
 
     magic, version (u32) | block ... | summary (JSON) | summary's size (u64) and CRC32C (u32)
 
-The summary lists each block's size and CRC32C. A block is a pickle of plain tuples, lists and NumPy arrays, so it
-does not depend on our classes. Numbers are little-endian.
+The summary lists each block's size and CRC32C. A block is a pickle of tuples, lists, NumPy arrays and users' own
+objects, and does not name our classes of block. Numbers are little-endian.
 """
 
 from __future__ import annotations

@@ -12,11 +12,11 @@ from feedline.formats.csv_options import na_values
 from feedline.formats.csv_rows import (
     Dialect,
     Shape,
-    as_columns,
     cells_of,
     check_delimiter,
     quoting_problem,
     split_records,
+    text_columns,
     wrong_width,
 )
 from feedline.formats.errors import InvalidArgumentError
@@ -75,7 +75,7 @@ class CsvDecoder:
                 if problem:
                     break
                 rows.append(cells)
-            count, texts = len(rows), as_columns(rows, self._shape.wanted)
+            count, texts = len(rows), text_columns(rows, self._shape.wanted)
         blocks = []
         for position, (column, text) in enumerate(zip(self.columns, texts, strict=True)):
             values, misfits = convert(text, column, Numerals(), self._na_values)

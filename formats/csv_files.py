@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,15 +21,13 @@ from feedline.formats.csv_survey import Known, Survey, survey
 from feedline.formats.csv_text import SAMPLE_BYTES, detect_layout, whole_lines
 from feedline.formats.errors import DataLossError
 from feedline.formats.lines import TextLayout, pass_line
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, OnDamage, Place, RecordFormat, Records, RecordsIterator
 from feedline.formats.stream_format import resume_at
 from feedline.formats.streams import StreamDamage, Window
 from feedline.formats.structure import Branch
 from feedline.formats.table_errors import BadRowError
 
 _MOST_HEADING_LINES = 1 << 16
-
-OnDamage = Callable[[DataLossError], None]
 
 
 @dataclass(frozen=True)

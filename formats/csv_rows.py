@@ -243,7 +243,7 @@ def cut(text: Text, frames: Frames, shape: Shape) -> Cut:
             sound.append(cells)
         else:
             problems[number] = frames.problems.get(row) or wrong_width(len(cells), shape)
-    return Cut(firsts[rows], frames.lines[rows], problems, as_columns(sound, shape.wanted))
+    return Cut(firsts[rows], frames.lines[rows], problems, text_columns(sound, shape.wanted))
 
 
 def _split_regular(data: Array, count: int, shape: Shape) -> list[Any] | None:
@@ -312,7 +312,7 @@ def split_records(records: list[Any], shape: Shape) -> list[Any] | None:
     return _split_regular(data, len(records), shape) if one_each else None
 
 
-def as_columns(rows: list[list[str]], wanted: Sequence[int]) -> list[Any]:
+def text_columns(rows: list[list[str]], wanted: Sequence[int]) -> list[Any]:
     return [text_column([row[position] for row in rows]) for position in wanted]
 
 

@@ -1,4 +1,4 @@
-"""Every access to a file goes through here. Local paths are handled in place, and URLs are passed to `remote`."""
+"""Finding, opening and writing files. Local paths are handled in place, and URLs are passed to `remote`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The hash behind every seeded order. It is ours, so that no NumPy version can change an order."""
+"""The hash behind every seeded order, for one integer. `shuffle.c` and `permutation.py` do many at once.
+
+It is ours, so that no NumPy version can change an order.
+"""
 
 MASK = (1 << 64) - 1
 

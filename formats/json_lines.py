@@ -19,7 +19,7 @@ from feedline.formats.blocks import Array, Block, ListBlock, Rows
 from feedline.formats.errors import DataLossError
 from feedline.formats.framings import LineFraming
 from feedline.formats.lines import TextLayout
-from feedline.formats.records import Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.records import OnDamage, Place, RecordFormat, Records, RecordsIterator
 from feedline.formats.stream_format import Run, Scan
 from feedline.formats.streams import Window
 from feedline.formats.table_errors import BadRowError
@@ -58,7 +58,7 @@ class JsonLinesFormat(RecordFormat):
     def settings(self) -> dict[str, Any]:
         return {"format": "json lines", "encoding": self.lines.encoding}
 
-    def read(self, path: str, place: Place | None, on_damage: Callable[[DataLossError], None]) -> RecordsIterator:
+    def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         passed, *text_place = place or [0]
         decoder = JsonDecoder()
 

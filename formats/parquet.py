@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,14 +16,12 @@ from feedline.formats.arrow_blocks import leaf_dtype, named, table_block
 from feedline.formats.blocks import BLOCK_BYTES
 from feedline.formats.errors import DataLossError, InvalidArgumentError, is_system_failure
 from feedline.formats.files import open_file
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, OnDamage, Place, RecordFormat, Records, RecordsIterator
 
 _MOST_ROWS = 1 << 14
 # Stored sizes say little about a column of repeated values, so this many rows are decoded to find out.
 _TRIAL_ROWS = 16
 _READ_BYTES = 1 << 18
-
-OnDamage = Callable[[DataLossError], None]
 
 
 @dataclass(frozen=True)

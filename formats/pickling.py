@@ -20,7 +20,7 @@ from feedline.formats.errors import DataLossError
 
 def dumps(value: Any, buffer_callback: Callable[[Any], bool] | None = None) -> bytes:
     file = io.BytesIO()
-    _pickler()(file, protocol=5, buffer_callback=buffer_callback).dump(value)
+    pickler_class()(file, protocol=5, buffer_callback=buffer_callback).dump(value)
     return file.getvalue()
 
 
@@ -31,7 +31,7 @@ def content_checksum(value: Any) -> int | None:
     ):
         with suppress(Exception):
             file = io.BytesIO()
-            pickler = _pickler()(file, protocol=5)
+            pickler = pickler_class()(file, protocol=5)
             # A file that is written again with the same data must still match what was saved about it.
             pickler.stamps_maps = False
             pickler.dump(value)
@@ -40,7 +40,7 @@ def content_checksum(value: Any) -> int | None:
 
 
 @cache
-def _pickler() -> Any:
+def pickler_class() -> Any:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

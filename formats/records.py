@@ -11,6 +11,7 @@ from feedline.formats.errors import DataLossError
 
 # A few JSON values that say where in a file to go on. The first is the number of records that lie before.
 Place = Sequence[Any]
+OnDamage = Callable[[DataLossError], None]
 
 DEFAULT_MAX_RECORD_BYTES = 1 << 30
 
@@ -33,7 +34,7 @@ class RecordFormat(ABC):
     """A format and its options, as a frozen dataclass."""
 
     @abstractmethod
-    def read(self, path: str, place: Place | None, on_damage: Callable[[DataLossError], None]) -> RecordsIterator:
+    def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         """Yields the records of `path` from `place`, or from the start, in blocks of about `BLOCK_BYTES`.
 
         Damage is passed to `on_damage` after the good records before it were yielded. If that returns, the damaged

@@ -12,8 +12,6 @@ from feedline.formats.example_reading import read_feature_lists
 from feedline.formats.features import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
 from feedline.formats.protobuf import MalformedError, delimited
 
-__all__ = ["FixedLenSequenceFeature", "parse_single_sequence_example"]
-
 SequenceFeature = FixedLenSequenceFeature | VarLenFeature
 
 

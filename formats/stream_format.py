@@ -1,13 +1,13 @@
 """The read loop of formats whose records follow one another in a stream of bytes.
 
 A format only says where its records lie. Opening, numbering, places and reports of damage are done here. A place is
-`[records before, offset in the decompressed stream]`.
+`[records before, offset in the decompressed stream]`, with a chunk's offset before the last where there are chunks.
 """
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,7 @@ from feedline.formats.compression import check_compression_type, detect_compress
 from feedline.formats.errors import DataLossError
 from feedline.formats.origins import pack_origins
 from feedline.formats.packed import record_block
-from feedline.formats.records import Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.records import OnDamage, Place, RecordFormat, Records, RecordsIterator
 from feedline.formats.streams import StreamDamage, Window
 
 
@@ -78,7 +78,7 @@ class StreamFormat(RecordFormat):
         # The kernels count in 64 bits, and no file is as large as this.
         object.__setattr__(self, name, min(integer(name, getattr(self, name), minimum), 1 << 62))
 
-    def read(self, path: str, place: Place | None, on_damage: Callable[[DataLossError], None]) -> RecordsIterator:
+    def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         passed, *start = place or (0, 0)
         with closing(self._scan_file(path, *start)) as scan:
             for found in scan:

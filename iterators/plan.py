@@ -27,6 +27,8 @@ _NodeClass = TypeVar("_NodeClass", bound=type)
 @dataclass_transform(eq_default=False)
 def node(cls: _NodeClass) -> _NodeClass:
     """Declares a node's fields. They are never assigned again; enforcing that would slow down tiny children."""
+    # Without a docstring, `dataclass` makes one from the signature, which is slow enough to show in the import.
+    cls.__doc__ = cls.__doc__ or cls.__name__
     dataclasses.dataclass(eq=False, repr=False)(cls)
     return cls
 

@@ -16,7 +16,7 @@ from feedline._dataset import Dataset
 from feedline._sources.files import Files
 from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
 from feedline.formats.files import expand_paths
-from feedline.formats.records import Records
+from feedline.formats.records import OnDamage, Records
 
 
 class Format(NamedTuple):
@@ -82,7 +82,7 @@ class DataFile:
         dataset: Dataset[Any] = getattr(feedline, FORMATS[self.format].source)(self.path, **self.options, **more)
         return dataset
 
-    def read(self, on_damage: Callable[[DataLossError], None]) -> closing[Any]:
+    def read(self, on_damage: OnDamage) -> closing[Any]:
         plan = self.dataset()._plan
         assert isinstance(plan, Files)
         return closing(plan.reading.format.read(self.path, None, on_damage))

@@ -12,14 +12,14 @@ from typing import Any
 from feedline._sources.files import Files, Reading
 from feedline._sources.in_memory import InMemory
 from feedline.formats.errors import DataLossError, FailedPreconditionError
-from feedline.formats.records import RecordFormat
+from feedline.formats.records import OnDamage, RecordFormat
 from feedline.iterators.context import Context
 from feedline.iterators.one_shot import OneShotIterator
 from feedline.iterators.plan import Node, node, walk
 from feedline.iterators.stream import Cursor, Stream
 
 # Given a format, paths and what to do about damage: the format to read all the files with, and a record's spec.
-Learn = Callable[[Any, Iterator[str], Callable[[DataLossError], None]], tuple[RecordFormat, Any]]
+Learn = Callable[[Any, Iterator[str], OnDamage], tuple[RecordFormat, Any]]
 
 # These only choose among their input's elements, or reorder them.
 _CHOOSERS = frozenset({"shuffle", "repeat", "shard", "take", "skip", "split", "cache", "with_epoch"})

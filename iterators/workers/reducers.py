@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from feedline.formats.pickling import _pickler
+from feedline.formats.pickling import pickler_class
 
 # In a worker: the classes that came by value with a job, and the ids by which cloudpickle knows them.
 _parents_classes: WeakKeyDictionary[type, str] = WeakKeyDictionary()
@@ -58,7 +58,7 @@ def _own_class(identity: str) -> Any:
 
 @cache
 def _worker_pickler() -> Any:
-    class Pickler(_pickler()):  # type: ignore[misc]
+    class Pickler(pickler_class()):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             kind = type(value)
             if kind.__name__ == "Tensor" and kind.__module__ == "torch":
