@@ -18,7 +18,7 @@ _NUMPY_NUMBERS = {dtype.type: dtype for dtype in _DTYPES}
 _NUMBERS: dict[type, np.dtype[Any]] = {**_PYTHON_NUMBERS, **_NUMPY_NUMBERS}
 _ARRAY_DTYPES: dict[Any, np.dtype[Any]] = {torch.from_numpy(np.empty(0, dtype)).dtype: dtype for dtype in _DTYPES}
 _LARGE_BYTES = 1 << 16
-# A view of an array may free no memory, and then gains only from torch's threads.
+# A view of an array may free no memory, so it must be larger to be worth the detour.
 _LARGE_VIEW_BYTES = 1 << 18
 _default_collate: Callable[[Any], Any] = torch_collate.default_collate
 _dtype = attrgetter("dtype")
@@ -119,11 +119,8 @@ class _Column:
         self.filled += 1
         if type(value) is torch.Tensor:
             return self._rows[row].copy_(value)
-        if value.flags.c_contiguous and value.flags.writeable:
-            # torch copies on several threads.
-            self._rows[row].copy_(torch.from_numpy(value))
-        else:
-            self._array[row] = value
+        # torch would wake its threads for each sample, which costs more than the copy.
+        self._array[row] = value
         return self._array[row]
 
 
