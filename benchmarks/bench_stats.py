@@ -21,7 +21,8 @@ def generated():
 def epoch_seconds(start, metered):
     iterator = start()
     if not metered:
-        iterator._run.program.meters = {}
+        # The keys stay, since they also say which stages may take a thread.
+        iterator._run.program.meters = dict.fromkeys(iterator._run.program.meters)
     began = time.process_time()
     for _ in iterator:
         pass

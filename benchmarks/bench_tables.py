@@ -1,6 +1,7 @@
 """CSV, JSON Lines and Parquet: speed beside bare pyarrow, and what ten times the file costs."""
 
 import json
+import statistics
 import subprocess
 import sys
 import time
@@ -82,8 +83,12 @@ def _growth(kind, figure):
     return figures[1] / figures[0]
 
 
+def _time_growth(kind):
+    return statistics.median(_growth(kind, 0) for _ in range(5))
+
+
 def csv_time():
-    return _growth("csv", 0)
+    return _time_growth("csv")
 
 
 def csv_memory():
@@ -91,7 +96,7 @@ def csv_memory():
 
 
 def json_lines_time():
-    return _growth("jsonl", 0)
+    return _time_growth("jsonl")
 
 
 def json_lines_memory():
@@ -99,7 +104,7 @@ def json_lines_memory():
 
 
 def parquet_time():
-    return _growth("parquet", 0)
+    return _time_growth("parquet")
 
 
 def parquet_memory():
