@@ -16,7 +16,7 @@ from feedline.formats.errors import DataLossError, InvalidArgumentError, Missing
 from feedline.formats.json_lines import JsonLinesFormat, JsonLinesFraming
 from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, OnDamage, RecordFormat
 from feedline.formats.text import TextFormat
-from feedline.iterators.plan import Node, node, walk
+from feedline.iterators.plan import Node, walk
 from feedline.iterators.specs import TensorSpec
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class CsvDataset(FileDataset[Any]):
         if not options.listed:
             self._plan = _learning(self._plan, _learn_csv, independent=False)
         elif not all(column.is_text for column in options.declared.values()) and _may_look_ahead(self._plan):
-            self._plan = _learning(self._plan, _learn_numerals, independent=False, kind=_DeclaredFiles)
+            self._plan = _learning(self._plan, _learn_numerals, independent=False)
 
 
 class ParquetDataset(FileDataset[dict[str, Any]]):
@@ -191,17 +191,9 @@ def make_decode_csv(plan: Node, record_defaults: Any, field_delim: Any) -> Node:
     return Decode(plan, "decode_csv", decoder, tuple(TensorSpec((), column.dtype) for column in decoder.columns))
 
 
-@node
-class _DeclaredFiles(TableFiles):
-    """Its arguments give the spec, so asking for that opens no file."""
-
-    def spec(self) -> Any:
-        return Files.spec(self)
-
-
-def _learning(files: Node, learn: Learn, *, independent: bool, kind: type[TableFiles] = TableFiles) -> Node:
+def _learning(files: Node, learn: Learn, *, independent: bool) -> Node:
     assert isinstance(files, Files)
-    return kind(files.input, files.reading, files.parallel_reads, learn, independent)
+    return TableFiles(files.input, files.reading, files.parallel_reads, learn, independent)
 
 
 def _may_look_ahead(files: Node) -> bool:

@@ -35,7 +35,8 @@ class TableFiles(Files):
     _memo: list[Reading] = field(default_factory=list, init=False)
 
     def spec(self) -> Any:
-        spec = self._learned.record_spec
+        # Where the arguments give the spec, asking for it opens no file.
+        spec = self._learned.record_spec if self.reading.record_spec is None else self.reading.record_spec
         if spec is None:
             raise FailedPreconditionError(f"The spec of {self.name} comes from its files, and they are all empty")
         return self.reading.element_spec(spec)
