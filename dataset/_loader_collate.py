@@ -110,7 +110,6 @@ class _Column:
         self._kind = (type(example), example.dtype, example.shape)
         self._array = np.empty((length, *example.shape), _ARRAY_DTYPES.get(example.dtype, example.dtype))
         self.batch, self.filled = torch.from_numpy(self._array), 0
-        self._rows = self.batch.unbind()
 
     def put(self, row: int, value: Any) -> Any:
         """What stands for `value` from now on: its row of the batch, or itself if it does not fit."""
@@ -118,7 +117,7 @@ class _Column:
             return value
         self.filled += 1
         if type(value) is torch.Tensor:
-            return self._rows[row].copy_(value)
+            return self.batch[row].copy_(value)
         # torch would wake its threads for each sample, which costs more than the copy.
         self._array[row] = value
         return self._array[row]

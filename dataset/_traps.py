@@ -83,8 +83,8 @@ def _unfrozen(plan: Node) -> Iterator[Node]:
 
 def _reorderings(plan: Node) -> list[tuple[Node, Reordering]]:
     """A cache fixes every order but one that was drawn when the dataset was built, which differs in each process."""
-    unfrozen = set(_unfrozen(plan))
     found = [(stage, reordering) for stage in walk(plan) if (reordering := stage.reorders())]
+    unfrozen = set(_unfrozen(plan)) if found else set()
     return [(stage, order) for stage, order in found if stage in unfrozen or not (order.seeded or order.varies)]
 
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from feedline.formats.blocks import Block, Rows
 from feedline.formats.errors import CheckpointError, WorkerError
 from feedline.iterators.keys import Seed, Unseeded, derive_key
-from feedline.iterators.plan import Gather, Node, stages, walk
+from feedline.iterators.plan import Gather, Node, stages
 from feedline.iterators.scope import Scope
 from feedline.iterators.stats import Meter
 from feedline.iterators.stream import Cursor, Stream
@@ -108,9 +108,10 @@ class Context(NamedTuple):
 
     def entering(self, plan: Node, pinned: list[int] | None = None) -> Context:
         """Prepares to run a whole plan. `pinned` holds the seeds of its unseeded nodes that never reshuffle."""
-        if any(stage.on_demand for stage in walk(plan)):
+        in_order = stages(plan)
+        if any(stage.on_demand for stage in in_order):
             self.shared.on_demand = True
-        tokens = unseeded_tokens(plan) + [token for stage in stages(plan) if (token := stage.children_seed())]
+        tokens = unseeded_tokens(plan) + [token for stage in in_order if (token := stage.children_seed())]
         if not tokens:
             return self
         seeds = {token: derive_key(self.entropy, number) for number, token in enumerate(tokens)}
