@@ -14,7 +14,7 @@ from feedline.formats.batching import dense_batches, leaf_values, own_objects
 from feedline.formats.blocks import Array, ArrayBlock, Block, RaggedBlock, StringBlock
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
-from feedline.formats.stacking import as_array, common_dtype, stack, typed_arrays
+from feedline.formats.stacking import as_array, common_dtype, stack, typed_arrays, types_of
 from feedline.formats.structure import Path, path_text
 
 Shape = tuple[int | None, ...]
@@ -76,10 +76,10 @@ def _option_at(option: Any, path: Path, name: str) -> Any:
 
 
 def _pad(values: list[Any], shape: Shape | None, fill: Any, path: Path) -> Array:
-    kinds = set(map(type, values))
+    kinds = types_of(values)
     if kinds <= {int, float} and not shape:
         return stack(values, path)
-    if kinds == {list} and (items := list(chain.from_iterable(values))) and set(map(type, items)) <= {int, float}:
+    if kinds == {list} and (items := list(chain.from_iterable(values))) and types_of(items) <= {int, float}:
         return _pad_rows(Ragged._from_lengths(stack(items, path), list(map(len, values))), shape, fill, path)
     arrays = values if kinds == {np.ndarray} else [as_array(value, path) for value in values]
     dtype = common_dtype(values, arrays)

@@ -97,7 +97,7 @@ def common_dtype(values: list[Any], arrays: list[Array]) -> np.dtype[Any]:
         common = np.result_type(*dtypes)
     except TypeError:
         return np.dtype(object)
-    if common.kind == "f" and all(dtype.kind in "iu" for dtype in dtypes) and set(map(type, values)) == {list}:
+    if common.kind == "f" and all(dtype.kind in "iu" for dtype in dtypes) and types_of(values) == {list}:
         return _large_integers([int(array.min()) for array in arrays]).dtype
     return common
 

@@ -22,7 +22,7 @@ from feedline.formats.blocks import (
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.packed import PackedBlock
 from feedline.formats.ragged import Ragged
-from feedline.formats.stacking import as_array
+from feedline.formats.stacking import as_array, types_of
 from feedline.formats.structure import Path, branch_of, leaves, path_text
 
 
@@ -78,7 +78,7 @@ def as_columns(block: Block) -> Block:
     block = block.resolve()
     if isinstance(block, StructBlock):
         return StructBlock(block.branch, [as_columns(child) for child in block.children])
-    if type(block) is not ListBlock or len(block) < 4 or len(set(map(type, block.items))) > 1:
+    if type(block) is not ListBlock or len(block) < 4 or len(types_of(block.items)) > 1:
         return block
     items, first = block.items, block.items[0]
     if type(first) is tuple or type(first) is dict:

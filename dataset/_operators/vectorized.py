@@ -13,6 +13,7 @@ from feedline.formats.batching import dense_batches, make_batches
 from feedline.formats.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.ragged import Ragged
+from feedline.formats.stacking import types_of
 from feedline.formats.structure import leaves, map_leaves
 from feedline.formats.unbatching import as_kept, rows_of
 from feedline.iterators.transforms import Outcome, WholeBlockError, call_with, join_results, not_the_end
@@ -75,7 +76,7 @@ def _is_uniform(block: Block) -> bool:
     if isinstance(block, StructBlock):
         return all(map(_is_uniform, block.children))
     if isinstance(block, ListBlock):
-        kinds = set(map(type, block.items))
+        kinds = types_of(block.items)
         return len(kinds) == 1 and issubclass(kinds.pop(), int | float | str | bytes | np.number)
     return isinstance(block, StringBlock) or (isinstance(block, ArrayBlock) and block.array.dtype.kind != "O")
 
