@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-peers
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/*)
 
-.PHONY: example test check fuzz bench soak wheel test-tensorflow clean
+.PHONY: example test check api fuzz bench soak wheel test-tensorflow clean
 
 example: $(VENV)/.package
 	$(VENV)/bin/python examples/train_and_resume.py $(ARGS)
@@ -19,6 +19,9 @@ check: $(VENV)/.tools
 	ln -s $(CURDIR)/dataset/* $(CURDIR)/formats $(CURDIR)/iterators build/typed/feedline/
 	cd build/typed && $(CURDIR)/$(VENV)/bin/mypy --config-file $(CURDIR)/pyproject.toml \
 		--cache-dir $(CURDIR)/.mypy_cache --strict -p feedline
+
+api: $(VENV)/.tools
+	$(VENV)/bin/python tests/support/public_api.py > tests/api.txt
 
 fuzz: $(VENV)/.tools
 	$(VENV)/bin/python tests/fuzz/run.py $(ARGS)

@@ -3,8 +3,10 @@
 import inspect
 import json
 import os
+import pickle
 import re
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import golden_cases as cases
@@ -15,7 +17,17 @@ from feedline.iterators.state import VERSION
 
 GOLDEN = Path(__file__).with_name("golden")
 FOLDERS = sorted(GOLDEN.glob("v*"))
-STORED = [(folder, name) for folder in FOLDERS for name in json.loads((folder / "states.json").read_text())]
+# Released folders stand for what is on users' disks. Nothing in them may change.
+RELEASED = {"v1": "e2083f0598a3d1634a411d652224eb76d0b31838281dd2ff0db04a20c7e328f1"}
+
+
+def entries(folder, stem):
+    return {
+        name: value for path in folder.glob(f"{stem}*.json") for name, value in json.loads(path.read_text()).items()
+    }
+
+
+STORED = [(folder, name) for folder in FOLDERS for name in sorted(entries(folder, "states"))]
 
 each_version = pytest.mark.parametrize("golden", FOLDERS, indirect=True, ids=lambda folder: folder.name)
 needs_fixed_path = pytest.mark.skipif(not cases.HERE.exists(), reason="the stored paths start with /proc/self/cwd")
@@ -26,7 +38,7 @@ def golden(request, tmp_path, monkeypatch):
     """Works in a copy of one version's files, and gives the elements that were recorded with them."""
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "golden"))
     cases.pin_times()
-    return json.loads(Path("expected.json").read_text())
+    return entries(Path(), "expected")
 
 
 def identities(folder):
@@ -37,7 +49,7 @@ def identities(folder):
 @pytest.mark.parametrize(("golden", "name"), STORED, indirect=["golden"], ids=lambda value: Path(value).name)
 def test_a_state_gives_the_recorded_continuation(golden, name):
     with cases.started(cases.PROGRAMS[name]) as program:
-        program.saved.load_state_dict(json.loads(Path("states.json").read_text())[name])
+        program.saved.load_state_dict(entries(Path(), "states")[name])
         assert program.go_on() == golden[name]
     assert golden[name][0]
 
@@ -53,11 +65,41 @@ def test_a_savers_folder_and_an_iterators_file_restore(golden):
 
 
 @each_version
-@pytest.mark.parametrize("name", ["range", "arrays", pytest.param("files", marks=needs_fixed_path)])
+@needs_fixed_path
+@pytest.mark.parametrize(
+    "name", ["range", "arrays", "files", "own types", "ragged source", "sparse source", "dropping", "many files"]
+)
 def test_a_cache_is_read_and_not_rebuilt(golden, name):
     before, calls = identities("caches"), []
     assert cases.plain(cases.cached(calls)[name]) == golden[f"cache of {name}"]
     assert (calls, identities("caches")) == ([], before)
+
+
+@each_version
+@needs_fixed_path
+def test_a_state_from_a_stored_cache_restores_once_the_cache_is_gone(golden):
+    first, second = (iter(cases.cached([])["many files"]) for _ in range(2))
+    head = cases.take(first, 5)
+    shutil.rmtree("caches")
+    second.load_state_dict(first.state_dict())
+    assert head + cases.take(second) == golden["cache of many files"]
+    first.close()
+
+
+@each_version
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_pickled_batches_open(golden, protocol):
+    batch = pickle.loads(Path(f"pickles/own-types-{protocol}.pickle").read_bytes())
+    assert list(map(type, batch.values())) == [fl.Ragged, fl.Ragged, fl.Sparse]
+    assert cases.plain(batch) == golden["pickles"]
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_a_releases_files_are_as_it_wrote_them(version):
+    digest = sha256()
+    for path in sorted(path for path in (GOLDEN / version).rglob("*") if path.is_file()):
+        digest.update(path.relative_to(GOLDEN).as_posix().encode() + path.read_bytes())
+    assert digest.hexdigest() == RELEASED[version]
 
 
 @each_version

@@ -1,12 +1,14 @@
 """Writes the golden files of the current checkpoint version: `python tests/golden/make.py`.
 
-Once a version is released, its folder must stay as it is. A change of format takes a new version and a new folder.
+A released folder, which holds that release's api.txt, is never written again. A change of format then takes a new
+version and a new folder.
 """
 
 import gzip
 import io
 import json
 import logging
+import pickle
 import shutil
 import sys
 import tarfile
@@ -70,6 +72,10 @@ def main():
         expected[f"cache of {name}"] = cases.plain(ds)
     for name, ds in cases.indexed().items():
         expected[f"index of {name}"] = cases.plain(ds)
+    Path("pickles").mkdir()
+    for protocol in (2, 5):
+        Path(f"pickles/own-types-{protocol}.pickle").write_bytes(pickle.dumps(cases.own_types(3), protocol))
+    expected["pickles"] = cases.plain(cases.own_types(3))
     write_json("states.json", states)
     write_json("expected.json", expected)
     shutil.rmtree("scratch")
@@ -78,6 +84,8 @@ def main():
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     target = Path(__file__).resolve().with_name(f"v{VERSION}")
+    if (target / "api.txt").exists():
+        sys.exit(f"Version {VERSION} is released, and {target} must stay as it is.")
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir()
     with chdir(target):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 
 import feedline as fl
 from feedline import Dataset
@@ -29,6 +30,8 @@ def pin_times():
 def plain(value):
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, fl.Sparse):
+        return plain(value.to_dense())
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, tuple | list | Dataset | fl.Ragged):
@@ -70,6 +73,23 @@ def rows():
 def draw(x, rng):
     # Raw bits, which every version of NumPy gives alike.
     return x, rng.bit_generator.random_raw() % 1000
+
+
+def fragile(x):
+    return x + 0 // (int(x) % 5)
+
+
+def doubtful(ds):
+    return ds.map(fragile)
+
+
+def many_files():
+    """So many that their names do not all fit in a checkpoint."""
+    return sorted(Path("data").glob("*.txt")) * 8
+
+
+def many_features():
+    return FEATURES | {f"absent_{n}": fl.FixedLenFeature((), np.int64, n) for n in range(12)}
 
 
 def joined():
@@ -135,6 +155,23 @@ DATASETS = {
     "ignore_errors": lambda: numbers().map(lambda x: 60 // (int(x) % 5)).ignore_errors(),
     "with_epoch": lambda: Dataset.zip(numbers().with_epoch(2), numbers()).with_epoch(3),
     "shuffle_batch_join": joined,
+    "drops in two maps": lambda: doubtful(doubtful(numbers()).map(lambda x: x + 1, 2)).ignore_errors(),
+    "drops before a batch": lambda: doubtful(numbers()).batch(3).ignore_errors(),
+    "drops before a buffer": lambda: doubtful(numbers()).shuffle(2, seed=3).ignore_errors(),
+    "drops before a shard": lambda: doubtful(Dataset.range(60)).skip(2).shard(2, 1).ignore_errors(),
+    "drops in a filter": lambda: numbers().filter(fragile).ignore_errors(),
+    "drops in a scan": lambda: numbers().scan(0, lambda total, x: (total + fragile(x), total)).ignore_errors(),
+    "drops in a zip": lambda: Dataset.zip(doubtful(Dataset.range(30)).skip(2), doubtful(numbers())).ignore_errors(),
+    "drops by position": lambda: doubtful(Dataset.range(30)).shuffle(seed=2).ignore_errors(),
+    "drops of whole batches": lambda: doubtful(Dataset.range(60)).batch(2).shuffle(seed=2).ignore_errors(),
+    "drops in children": lambda: numbers().interleave(lambda x: doubtful(Dataset.range(fragile(x))), 2).ignore_errors(),
+    "drops in buckets": lambda: rows().bucket_by_sequence_length(lambda r: fragile(r[0]), [9], [2, 2]).ignore_errors(),
+    "drops up to a limit": lambda: doubtful(Dataset.range(40)).ignore_errors(max_errors=8, exceptions=ArithmeticError),
+    "files as children": lambda: Dataset.list_files("data/*.txt", seed=1).interleave(fl.TextLineDataset, 2),
+    "many files": lambda: fl.TextLineDataset(many_files()).skip(20),
+    "many features": lambda: fl.TFRecordDataset("data/examples.tfrecord").parse_example(many_features()),
+    "repeat in children": lambda: numbers().flat_map(lambda x: fl.TextLineDataset("data/b.txt").repeat(2)),
+    "padding values": lambda: rows().map(lambda row: {"a": row}).padded_batch(2, {"a": [5]}, {"a": -1}),
 }
 
 
@@ -194,14 +231,35 @@ def feedable():
     return Program(iterator, alternate, lambda: [take(iterator, 2), alternate()])
 
 
-def loader(make_dataset, **options):
+def loading(batches, steps=15):
+    # Chained, so that the program that saved stays in its epoch, as the one that restores does.
+    epochs = chain.from_iterable(repeat(batches))
+    return Program(batches, lambda: take(epochs, steps), lambda: take(epochs, 15))
+
+
+def loader(make_dataset, steps=15, **options):
+    return lambda: loading(fl.DataLoader(make_dataset(), batch_size=3, **options), steps)
+
+
+def torch_loader(make_arguments):
     def program():
-        batches = fl.DataLoader(make_dataset(), batch_size=3, **options)
-        # Chained, so that the program that saved stays in its epoch, as the one that restores does.
-        epochs = chain.from_iterable(repeat(batches))
-        return Program(batches, lambda: take(epochs, 15), lambda: take(epochs, 15))
+        torch = pytest.importorskip("torch")
+        return loading(fl.torch.DataLoader(batch_size=3, collate_fn=plain, **make_arguments(torch.utils.data)))
 
     return program
+
+
+def with_distributed_sampler(data):
+    sampler = data.DistributedSampler(range(40), 2, 1, shuffle=False)
+    return {"dataset": range(40), "sampler": sampler}
+
+
+def with_iterable(data):
+    class Letters(data.IterableDataset):
+        def __iter__(self):
+            return iter("abcdefghijklmnopqrst")
+
+    return {"dataset": Letters()}
 
 
 def paddle_reader():
@@ -218,6 +276,13 @@ PROGRAMS = {name: one_shot(make_dataset) for name, make_dataset in DATASETS.item
     "loader with a sampler": loader(lambda: list(range(20)), sampler=range(19, 0, -1), seed=1),
     "loader of a dataset": loader(numbers),
     "reader": paddle_reader,
+    "loader before its first batch": loader(lambda: list(range(20)), steps=0, shuffle=True),
+    "loader with workers": loader(lambda: list(range(20)), shuffle=True, num_workers=2, seed=1),
+    "loader of a mapped shard": loader(lambda: numbers().shard(2, 1).map(abs), seed=1),
+    "loader that drops errors": loader(lambda: doubtful(numbers()).ignore_errors()),
+    "torch loader": torch_loader(lambda _: {"dataset": range(20), "shuffle": True, "seed": 1}),
+    "torch loader with a sampler": torch_loader(with_distributed_sampler),
+    "torch loader of an iterable": torch_loader(with_iterable),
 }
 
 
@@ -245,13 +310,33 @@ def cached(calls):
         n = int(line[1:])
         return {"text": line, "bytes": line.encode(), "pair": (n / 2, np.full(n % 3, n)), "any": n % 2 or None}
 
+    def irregular(n):
+        calls.append(n)
+        return own_types(int(n))
+
+    def noted(x):
+        calls.append(x)
+        return x
+
     names = Dataset.range(12).map("n{}".format)
+    repeated = fl.TextLineDataset([HERE / path for path in many_files()] * 7, num_parallel_reads=2)
     files = Dataset.list_files(HERE / "data" / "*.txt", shuffle=False).interleave(fl.TextLineDataset, 2)
     return {
         "range": names.map(widen).cache("caches/range.cache", version=3),
         "arrays": Dataset.from_tensor_slices(np.arange(12)).map("n{}".format).map(widen).cache("caches/arrays.cache"),
         "files": files.map(widen).cache("caches/files.cache"),
+        "own types": Dataset.range(4).map(irregular).cache("caches/own-types.cache"),
+        "ragged source": Dataset.from_tensor_slices(own_types(3)["ragged"]).map(noted).cache("caches/ragged.cache"),
+        "sparse source": Dataset.from_sequence([own_types(3)]).map(noted).cache("caches/sparse.cache"),
+        "dropping": doubtful(Dataset.range(12).map(noted)).cache("caches/dropping.cache").ignore_errors(),
+        "many files": repeated.map(noted).cache("caches/many-files.cache").skip(1200),
     }
+
+
+def own_types(n):
+    """Batches as users pickle them. A pickle names the module of each class."""
+    ragged = fl.Ragged(np.arange(n + 2), [0, n, n + 2])
+    return {"ragged": ragged, "nested": fl.Ragged(ragged, [0, 2]), "sparse": fl.Sparse([n, 0.5], [2, 0], [0, 1, 2], 3)}
 
 
 def indexed():
