@@ -1,4 +1,4 @@
-"""Builds the C kernels. They are optional: without a compiler, their Python twins run instead."""
+"""Builds the C kernels. They are optional: without a compiler, their Python versions run instead."""
 
 from glob import glob
 

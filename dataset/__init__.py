@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from feedline._dataset import Dataset, group_by_window
+from feedline.formats.columns.ragged import Ragged
 from feedline.formats.errors import (
     CheckpointError,
     DataLossError,
@@ -15,32 +16,35 @@ from feedline.formats.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     OutOfRangeError,
+    RemoteFileError,
     WorkerError,
 )
-from feedline.formats.example import parse_example, parse_single_example
-from feedline.formats.example_encoding import encode_example
-from feedline.formats.features import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
-from feedline.formats.ragged import Ragged
+from feedline.formats.example.encoding import encode_example
+from feedline.formats.example.features import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
+from feedline.formats.example.parsing import parse_example, parse_single_example
 from feedline.formats.raw import decode_raw
-from feedline.formats.stores import RemoteFileError
 from feedline.iterators.iterator import Iterator
-from feedline.iterators.placeholders import placeholder
-from feedline.iterators.plan import AUTOTUNE, INFINITE, UNKNOWN
+from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, UNKNOWN
+from feedline.iterators.plans.placeholders import placeholder
+from feedline.iterators.plans.specs import TensorShape, TensorSpec
 from feedline.iterators.saver import Saver, latest_checkpoint, make_saveable_from_iterator
-from feedline.iterators.specs import TensorShape, TensorSpec
 
 if TYPE_CHECKING:
-    from feedline import data_type, reader, testing, train
-    from feedline._archives import RecordIODataset, TarDataset
-    from feedline._feeder import DataFeeder, Sparse
-    from feedline._file_datasets import FixedLengthRecordDataset, TextLineDataset, TFRecordDataset
-    from feedline._inference import infer_features
-    from feedline._loader import DataLoader, MapDataset
+    from feedline._feeder import DataFeeder
+    from feedline._files.infer_features import infer_features
+    from feedline._files.records import (
+        FixedLengthRecordDataset,
+        RecordIODataset,
+        TarDataset,
+        TextLineDataset,
+        TFRecordDataset,
+    )
+    from feedline._files.tables import CsvDataset, JsonLinesDataset, ParquetDataset, decode_csv
+    from feedline._loader.loader import DataLoader, MapDataset
     from feedline._profile import profile
-    from feedline._tables import CsvDataset, JsonLinesDataset, ParquetDataset, decode_csv
+    from feedline.formats.columns.sparse import Sparse
+    from feedline.formats.example.sequences import parse_single_sequence_example
     from feedline.formats.images import decode_image
-    from feedline.formats.sequence_example import parse_single_sequence_example
-    from feedline.formats.tfrecord import TFRecordWriter
 
 __version__ = "0.1.0.dev0"
 
@@ -48,23 +52,23 @@ __version__ = "0.1.0.dev0"
 _SUBMODULES = ("data_type", "reader", "testing", "train", "torch")
 _LAZY = {
     "profile": "_profile",
-    "CsvDataset": "_tables",
+    "CsvDataset": "_files.tables",
     "DataFeeder": "_feeder",
-    "DataLoader": "_loader",
-    "FixedLengthRecordDataset": "_file_datasets",
-    "JsonLinesDataset": "_tables",
-    "MapDataset": "_loader",
-    "ParquetDataset": "_tables",
-    "RecordIODataset": "_archives",
+    "DataLoader": "_loader.loader",
+    "FixedLengthRecordDataset": "_files.records",
+    "JsonLinesDataset": "_files.tables",
+    "MapDataset": "_loader.loader",
+    "ParquetDataset": "_files.tables",
+    "RecordIODataset": "_files.records",
     "Sparse": "_feeder",
-    "TFRecordDataset": "_file_datasets",
+    "TFRecordDataset": "_files.records",
     "TFRecordWriter": "formats.tfrecord",
-    "TarDataset": "_archives",
-    "TextLineDataset": "_file_datasets",
-    "decode_csv": "_tables",
+    "TarDataset": "_files.records",
+    "TextLineDataset": "_files.records",
+    "decode_csv": "_files.tables",
     "decode_image": "formats.images",
-    "infer_features": "_inference",
-    "parse_single_sequence_example": "formats.sequence_example",
+    "infer_features": "_files.infer_features",
+    "parse_single_sequence_example": "formats.example.sequences",
 }
 
 __all__ = [

@@ -15,16 +15,17 @@ from feedline._operators.decode import make_decode_raw, make_parse_example
 from feedline._operators.enumerate import make_enumerate
 from feedline._operators.epoch import EpochShift
 from feedline._operators.filter import Filter
+from feedline._operators.full_shuffle import make_shuffle
 from feedline._operators.grouping import make_group_by_window
 from feedline._operators.ignore_errors import make_ignore_errors
 from feedline._operators.interleave import make_flat_map, make_interleave
 from feedline._operators.map import make_map
-from feedline._operators.mix import Choose, make_sample
+from feedline._operators.order_checks import warn_if_replayed
 from feedline._operators.pack import make_pack
-from feedline._operators.permute import make_shuffle
 from feedline._operators.prefetch import make_prefetch
 from feedline._operators.random_map import make_random_map
 from feedline._operators.repeat import make_repeat
+from feedline._operators.sample_and_choose import Choose, make_sample
 from feedline._operators.scan import Scan
 from feedline._operators.shard import make_shard
 from feedline._operators.skip import make_skip
@@ -39,23 +40,22 @@ from feedline._sources.in_memory import make_slices, make_tensors
 from feedline._sources.paths import make_file_list
 from feedline._sources.range import make_counter, make_range
 from feedline._sources.sequence import make_sequence
-from feedline._traps import warn_if_replayed
 from feedline.formats.arguments import function, integer
-from feedline.formats.batching import dense_batches, ragged_batches
+from feedline.formats.columns.batching import dense_batches, ragged_batches
+from feedline.formats.columns.padding import Padding
+from feedline.formats.columns.trees import copy_values, leaves, map_leaves
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.padding import Padding
 from feedline.formats.pickling import dumps
-from feedline.formats.structure import copy_values, leaves, map_leaves
-from feedline.iterators.fingerprint import chain
 from feedline.iterators.initializable import InitializableIterator
 from feedline.iterators.iterator import Iterator
-from feedline.iterators.keys import seed_argument
-from feedline.iterators.lookup import element_at
 from feedline.iterators.one_shot import OneShotIterator
-from feedline.iterators.placeholders import Placeholder, build_or_defer, fed_separately
-from feedline.iterators.plan import AUTOTUNE, INFINITE, Node, refreshed
-from feedline.iterators.specs import Described, TensorSpec
-from feedline.iterators.transforms import not_the_end
+from feedline.iterators.plans.fingerprint import chain
+from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node, refreshed
+from feedline.iterators.plans.placeholders import Placeholder, build_or_defer, fed_separately
+from feedline.iterators.plans.random_keys import seed_argument
+from feedline.iterators.plans.specs import Described, TensorSpec
+from feedline.iterators.run import element_at
+from feedline.iterators.runtime.transforms import not_the_end
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -241,7 +241,7 @@ class Dataset(Described, Generic[T_co]):
 
     def decode_csv(self, record_defaults: Sequence[Any], field_delim: str = ",") -> Dataset[tuple[Any, ...]]:
         """Parses each line as one CSV row, into a tuple. `record_defaults` is as for `CsvDataset`."""
-        from feedline._tables import make_decode_csv
+        from feedline._operators.decode import make_decode_csv
 
         return self._with(make_decode_csv(self._plan, record_defaults, field_delim))
 
@@ -521,13 +521,13 @@ class Dataset(Described, Generic[T_co]):
 
     def write_tfrecords(self, prefix: Any, num_shards: int = 1, *, compression_type: str | None = None) -> list[str]:
         """Writes the elements, `bytes` or dicts of features, to `num_shards` TFRecord files; returns their paths."""
-        from feedline._write_tfrecords import write_tfrecords
+        from feedline._files.write_tfrecords import write_tfrecords
 
         return write_tfrecords(self, prefix, num_shards, compression_type)
 
     def write_parquet(self, path: Any) -> None:
         """Writes the elements, which are dicts, as the rows of one Parquet file."""
-        from feedline._write_parquet import write_parquet
+        from feedline._files.write_parquet import write_parquet
 
         write_parquet(self, path)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from feedline._sources.indexed_files import IndexedFiles
 from feedline._wording import printable, table
-from feedline.formats.framings import FixedFraming
-from feedline.iterators.fingerprint import describe, elastic_stages
-from feedline.iterators.placeholders import placeholders_of
-from feedline.iterators.plan import INFINITE, UNKNOWN, Node, optimize, refreshed, stages, walk
+from feedline.formats.fixed_length import FixedFraming
+from feedline.iterators.plans.fingerprint import describe, elastic_stages
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Node, optimize, refreshed, stages, walk
+from feedline.iterators.plans.placeholders import placeholders_of
 
 
 def explain(plan: Node) -> str:

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from feedline.data_type import DataType, InputType
 from feedline.formats.arguments import integer
+from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.sparse import Sparse
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.ragged import Ragged
-from feedline.formats.sparse import Sparse
 
 __all__ = ["DataFeeder", "Sparse"]
 

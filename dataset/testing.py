@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from feedline._dataset import Dataset
-from feedline.formats.ragged import Ragged
-from feedline.formats.structure import Path, branch_of, outline, path_text
+from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.trees import Path, branch_of, describe_path, outline
 from feedline.iterators.iterator import Iterator
 
 __all__ = ["assert_resumable", "assert_same"]
@@ -79,7 +79,7 @@ def _expect(iterator: Iterator[Any], expected: list[Any], when: str, *, ends: bo
 
 
 def _difference(actual: Any, expected: Any, path: Path) -> str | None:
-    where, branch = path_text(path), branch_of(expected)
+    where, branch = describe_path(path), branch_of(expected)
     if isinstance(actual, Dataset) and isinstance(expected, Dataset):
         return _difference(list(actual._elements()), list(expected._elements()), path)
     if type(actual) is not type(expected) or (branch is not None and not branch.matches(branch_of(actual))):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from feedline.formats.extras import require
+from feedline.formats.arguments import require
 
 if TYPE_CHECKING:
     import torch
@@ -22,9 +22,12 @@ from torch.utils import data
 from torch.utils.data._utils import collate as torch_collate
 from torch.utils.data._utils import worker as torch_worker
 
-from feedline import _loader
 from feedline._dataset import Dataset
-from feedline._loader_collate import (
+from feedline._loader import loader as _loader
+from feedline._loader.fetch import Fetch
+from feedline._loader.order import checked_order
+from feedline._loader.samplers import SamplerState
+from feedline._loader.torch_collate import (
     collate_tensors,
     gather_rows,
     has_custom_rules,
@@ -32,17 +35,14 @@ from feedline._loader_collate import (
     load_and_collate,
     stack_in_private_memory,
 )
-from feedline._loader_fetch import Fetch
-from feedline._loader_iterable import TorchIterable
-from feedline._loader_order import checked_order
-from feedline._loader_pinning import Pinning, can_pin
-from feedline._loader_samplers import SamplerState
+from feedline._loader.torch_iterable import TorchIterable
+from feedline._loader.torch_pinning import Pinning, can_pin
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.keys import derive_key
-from feedline.iterators.plan import Node
-from feedline.iterators.transforms import Job
-from feedline.iterators.workers.crew import Crew
+from feedline.iterators.plans.nodes import Node
+from feedline.iterators.plans.random_keys import derive_key
+from feedline.iterators.runtime.transforms import Job
+from feedline.iterators.workers.round_robin import Crew
 
 __all__ = ["DataLoader", "iterable"]
 

@@ -15,15 +15,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from feedline._dataset import Count, Dataset, _dataset, _members
+from feedline._operators.filename_queue import Producer, Share
 from feedline._operators.map import Map
-from feedline._operators.producer import Producer, Share
 from feedline._sources.paths import make_paths
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.placeholders import Placeholder, build_or_defer
-from feedline.iterators.plan import Node, walk
-from feedline.iterators.specs import TensorSpec
-from feedline.iterators.workers.parallelism import parallelism
+from feedline.iterators.plans.nodes import Node, walk
+from feedline.iterators.plans.parallelism import parallelism
+from feedline.iterators.plans.placeholders import Placeholder, build_or_defer
+from feedline.iterators.plans.specs import TensorSpec
 
 __all__ = ["batch", "batch_join", "shuffle_batch", "shuffle_batch_join", "string_input_producer"]
 

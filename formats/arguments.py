@@ -1,7 +1,8 @@
-"""Checks of users' arguments, so that a bad one raises at the call that was given it."""
+"""Checks of what users pass in, and of the optional dependencies that a call needs."""
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -51,3 +52,16 @@ def has_masked_values(value: Any) -> bool:
 
 def lost_mask(what: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"{what} has masked values, and its mask would be lost; use filled()")
+
+
+def require(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise ImportError(
+            f"This needs {error.name}, which is not installed. Install Feedline with its '{extra}' extra: "
+            f'pip install ".[{extra}]" in its folder.',
+            name=error.name,
+        ) from None

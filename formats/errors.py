@@ -1,5 +1,7 @@
 """The errors that Feedline raises."""
 
+from __future__ import annotations
+
 
 class Error(Exception):
     """The base of Feedline's errors."""
@@ -38,3 +40,14 @@ def is_system_failure(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return type(error) is not OSError or bool(error.errno)
     return isinstance(error, MemoryError)
+
+
+class RemoteFileError(Error):
+    """A remote file could not be reached, or the server refused.
+
+    It is neither an `OSError` nor a `DataLossError`, which readers take for damage that `on_corrupt` may skip.
+    """
+
+
+class BadRowError(DataLossError, InvalidArgumentError):
+    """Either the row is damaged or the reader's arguments are wrong, and only the user can tell which."""

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from feedline.formats.compression import detect_compression, suffix_compression
+from feedline.formats.columns.blocks import Array, Block, Rows
+from feedline.formats.columns.packed import record_block
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
-from feedline.formats.stream_format import Run, Scan, Spans, StreamFormat, resume_at
-from feedline.formats.streams import StreamDamage, Window
+from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES
+from feedline.formats.records.framing import Table
+from feedline.formats.records.stream_format import Found, Scan, Spans, StreamFormat, resume_at
+from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
+from feedline.formats.storage.compression import detect_compression, suffix_compression
+from feedline.formats.storage.files import file_size, file_version
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class FixedLengthFormat(StreamFormat):
         named = suffix_compression(path)
         return named if named and named == detect_compression(head) else ""
 
-    def _scan(self, window: Window, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Scan:
         size = self.record_bytes
         if offset:
             resume_at(window, offset)
@@ -57,7 +63,7 @@ class FixedLengthFormat(StreamFormat):
             count = (len(window.data) - self.footer_bytes) // size
             if count > 0:
                 starts = size * np.arange(count)
-                yield Run(Spans(window.give_away(), starts, np.full(count, size)), starts + (window.offset + size))
+                yield Found(Spans(window.give_away(), starts, np.full(count, size)), starts + (window.offset + size))
                 window.advance(count * size)
         spare = len(window.data) - self.footer_bytes
         if spare < 0:
@@ -67,3 +73,35 @@ class FixedLengthFormat(StreamFormat):
                 f"only {spare:,} of its {size:,} bytes are there; the file is cut short, or record_bytes, "
                 "header_bytes, footer_bytes or compression_type is wrong"
             )
+
+
+@dataclasses.dataclass(frozen=True)
+class FixedFraming:
+    format: FixedLengthFormat
+    records_before = 0
+
+    def is_plain(self, path: str) -> bool:
+        """Whether the file is certainly not compressed, by its name alone."""
+        return not (suffix_compression(path) if self.format.compression_type is None else self.format.compression_type)
+
+    def table(self, path: str, folder: str | None) -> Table:
+        return _FixedTable(self.format, path)
+
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+        size = self.format.record_bytes
+        if len(data) != size * len(ends):
+            return None
+        return record_block(data.data, ends - size, np.full(len(ends), size), origins)
+
+
+class _FixedTable:
+    """A partial last record counts, so that reaching it is an error and not a silent end."""
+
+    def __init__(self, record_format: FixedLengthFormat, path: str) -> None:
+        self.version, self._format = file_version(path), record_format
+        self._body = file_size(path) - record_format.header_bytes - record_format.footer_bytes
+        self.count = -(-self._body // record_format.record_bytes) if self._body >= 0 else 1
+
+    def spans(self, rows: Rows, hold: bool) -> tuple[Rows, Rows]:
+        size = self._format.record_bytes
+        return rows * size + self._format.header_bytes, np.clip(self._body - rows * size, 0, size)

@@ -15,15 +15,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.formats.blocks import Array, Block, ListBlock, Rows
-from feedline.formats.errors import DataLossError
-from feedline.formats.framings import LineFraming
-from feedline.formats.lines import TextLayout
-from feedline.formats.records import OnDamage, Place, RecordFormat, Records, RecordsIterator
-from feedline.formats.stream_format import Run, Scan
-from feedline.formats.streams import Window
-from feedline.formats.table_errors import BadRowError
-from feedline.formats.text import TextFormat
+from feedline.formats.columns.blocks import Array, Block, ListBlock, Rows
+from feedline.formats.errors import BadRowError, DataLossError
+from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.records.stream_format import Found, Scan
+from feedline.formats.storage.byte_streams import ByteWindow
+from feedline.formats.text import LineFraming, TextFormat
+from feedline.formats.text_layout import TextLayout
 
 # Well within Python's recursion limit, so that whether a line is read never depends on who is reading.
 MAX_DEPTH = 100
@@ -91,8 +89,8 @@ class _IndexedLines(TextFormat):
     def settings(self) -> dict[str, Any]:
         return JsonLinesFormat(self).settings()
 
-    def _scan(self, window: Window, offset: int) -> Scan:
-        return (found for found in super()._scan(window, offset) if isinstance(found, Run) or found.problem)
+    def _scan(self, window: ByteWindow, offset: int) -> Scan:
+        return (found for found in super()._scan(window, offset) if isinstance(found, Found) or found.problem)
 
 
 class JsonLinesFraming(LineFraming):

@@ -12,11 +12,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline.formats.arguments import integer
-from feedline.formats.arrow_blocks import leaf_dtype, named, table_block
-from feedline.formats.blocks import BLOCK_BYTES
+from feedline.formats.columns.blocks import BLOCK_BYTES
+from feedline.formats.columns.from_arrow import leaf_dtype, named, table_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError, is_system_failure
-from feedline.formats.files import open_file
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, OnDamage, Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.records.format import (
+    DEFAULT_MAX_RECORD_BYTES,
+    OnDamage,
+    Place,
+    RecordFormat,
+    Records,
+    RecordsIterator,
+)
+from feedline.formats.storage.files import open_file
 
 _MOST_ROWS = 1 << 14
 # Stored sizes say little about a column of repeated values, so this many rows are decoded to find out.

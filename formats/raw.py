@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.arguments import integer
-from feedline.formats.blocks import Array, ArrayBlock, Block, ListBlock, RaggedBlock, SpareBlock
+from feedline.formats.columns.blocks import Array, ArrayBlock, Block, ListBlock, RaggedBlock, SpareBlock
+from feedline.formats.columns.packed import PackedBlock
+from feedline.formats.columns.ragged import Ragged
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.packed import PackedBlock
-from feedline.formats.ragged import Ragged
 
 
 def decode_raw(data: Any, dtype: Any) -> Array:
     """The bytes of `data` as a new 1-D array of `dtype`. A list or object array of equally long records gives 2-D.
 
-    >>> decode_raw(b"\\x01\\x00\\x02\\x00", "<u2").tolist()
+    >>> fl.decode_raw(b"\\x01\\x00\\x02\\x00", "<u2").tolist()
     [1, 2]
     """
     if isinstance(data, bytes | bytearray | memoryview):

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.formats import kernels
-from feedline.formats.blocks import BLOCK_BYTES, object_array
-from feedline.formats.compression import Chunks, Decompressed, decompress, detect_compression, open_stream
+from feedline.formats.columns.blocks import BLOCK_BYTES, object_array
 from feedline.formats.errors import DataLossError
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES, Place
-from feedline.formats.snappy import FRAMED_MAGIC, decompress_snappy
-from feedline.formats.stream_format import Dropped, Run, Scan, StreamFormat, resume_at
-from feedline.formats.streams import StreamDamage, Window
+from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES, Place
+from feedline.formats.records.stream_format import Dropped, Found, Scan, StreamFormat, resume_at
+from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
+from feedline.formats.storage.compression import Chunks, Decompressed, decompress, detect_compression, open_stream
 
 _HEADER = struct.Struct("<5I")
 _MAGIC = 0x01020304
@@ -47,7 +46,7 @@ class RecordIOFormat(StreamFormat):
     def settings(self) -> dict[str, Any]:
         return {"format": "recordio"}
 
-    def _scan(self, window: Window, offset: int, done: int = 0) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int, done: int = 0) -> Scan:
         resume_at(window, offset)
         while chunk := _next_chunk(window):
             yield from self._scan_chunk(window, chunk, done)
@@ -55,7 +54,7 @@ class RecordIOFormat(StreamFormat):
                 return
             done = 0
 
-    def _scan_chunk(self, window: Window, chunk: _Chunk, done: int) -> Scan:
+    def _scan_chunk(self, window: ByteWindow, chunk: _Chunk, done: int) -> Scan:
         # The whole body is held, because its checksum must pass before any of its records goes out.
         most = max(self.max_record_bytes, DEFAULT_MAX_RECORD_BYTES)
         if chunk.stored_bytes > most:
@@ -76,20 +75,20 @@ class RecordIOFormat(StreamFormat):
                     pass
             for found in self._records(body, chunk, done):
                 yield found
-                done += len(found.records) if isinstance(found, Run) else 1
+                done += len(found.records) if isinstance(found, Found) else 1
         except StreamDamage as damage:
             yield Dropped(
                 f"its chunk, at byte {chunk.offset:,}, is damaged ({damage}); {_REMEDY}", chunk.records - done
             )
 
     def _records(self, body: memoryview, chunk: _Chunk, unwanted: int) -> Scan:
-        window, seen = Window(Decompressed(_contents(body, chunk.compressor))), 0
+        window, seen = ByteWindow(Decompressed(_contents(body, chunk.compressor))), 0
         while seen < chunk.records:
             records, used = kernels.split_prefixed(window.data, self.max_record_bytes)
             first, last = max(seen, unwanted), min(seen + len(records), chunk.records)
             if first < last:
                 numbers = np.arange(first + 1, last + 1, dtype=np.int64)
-                yield Run(object_array(records[first - seen : last - seen]), numbers, (chunk.offset,))
+                yield Found(object_array(records[first - seen : last - seen]), numbers, (chunk.offset,))
             seen += len(records)
             window.advance(used)
             if seen >= chunk.records:
@@ -117,7 +116,7 @@ def chunk_places(path: str) -> list[tuple[Place, int]]:
     places: list[tuple[Place, int]] = []
     passed = 0
     with closing(open_stream(path, None, detect_compression)) as stream:
-        window = Window(stream)
+        window = ByteWindow(stream)
         try:
             while chunk := _next_chunk(window):
                 if not window.advance(chunk.stored_bytes):
@@ -129,7 +128,7 @@ def chunk_places(path: str) -> list[tuple[Place, int]]:
     return places
 
 
-def _next_chunk(window: Window) -> _Chunk | None:
+def _next_chunk(window: ByteWindow) -> _Chunk | None:
     """Reads a header and leaves `window` at the body. None at the end of the file."""
     offset, header = window.offset, window.need(_HEADER.size, read_ahead=False)
     if not header:
@@ -167,3 +166,67 @@ def _contents(body: memoryview, compressor: int) -> Chunks:
     else:
         while body:
             yield read(BLOCK_BYTES)
+
+
+FRAMED_MAGIC = b"\xff\x06\x00\x00sNaPpY"
+SNAPPYSTREAM_MAGIC = b"snappy\0"
+
+_MAX_BLOCK_BYTES = 1 << 16
+_COMPRESSED, _STORED, _FIRST_SKIPPABLE = 0, 1, 0x80
+
+
+def decompress_snappy(data: memoryview) -> Chunks:
+    """The blocks of a stream in the standard framing, or in that of the C++ library snappystream."""
+    if data[: len(FRAMED_MAGIC)] == FRAMED_MAGIC:
+        return _framed_blocks(data)
+    if data[: len(SNAPPYSTREAM_MAGIC)] == SNAPPYSTREAM_MAGIC:
+        return _snappystream_blocks(data)
+    raise StreamDamage("it does not start as snappy data does")
+
+
+def _framed_blocks(data: memoryview) -> Chunks:
+    while data:
+        kind, end = data[0], 4 + int.from_bytes(data[1:4], "little")
+        if end > len(data) or _STORED < kind < _FIRST_SKIPPABLE or (kind <= _STORED and end < 8):
+            raise StreamDamage("a snappy frame is malformed")
+        if kind <= _STORED:
+            yield _block(data[8:end], kind == _COMPRESSED, int.from_bytes(data[4:8], "little"))
+        data = data[end:]
+
+
+def _snappystream_blocks(data: memoryview) -> Chunks:
+    while data:
+        if data[: len(SNAPPYSTREAM_MAGIC)] == SNAPPYSTREAM_MAGIC:
+            data = data[len(SNAPPYSTREAM_MAGIC) :]
+            continue
+        flag, end = data[0], 7 + int.from_bytes(data[1:3], "big")
+        if end > len(data) or flag > 1:
+            raise StreamDamage("a snappy frame is malformed")
+        # The flag means the reverse of the standard's.
+        yield _block(data[7:end], flag == 1, int.from_bytes(data[3:7], "big"))
+        data = data[end:]
+
+
+def _block(stored: memoryview, compressed: bool, checksum: int) -> bytes:
+    block = _expand(stored) if compressed else bytes(stored)
+    crc = kernels.crc32c(block)
+    if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != checksum:
+        raise StreamDamage("a snappy block fails its checksum")
+    return block
+
+
+def _expand(stored: memoryview) -> bytes:
+    import pyarrow
+
+    size = 0
+    for index, byte in enumerate(stored[:5]):
+        size |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            break
+    if size > _MAX_BLOCK_BYTES:
+        raise StreamDamage(f"a snappy block claims {size:,} bytes, and the format allows {_MAX_BLOCK_BYTES:,}")
+    try:
+        block: bytes = pyarrow.decompress(stored, size, "snappy", asbytes=True)
+    except (OSError, ValueError):
+        raise StreamDamage("a snappy block is malformed") from None
+    return block

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline.formats.streams import StreamDamage, Window
+from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
 
 HEADER_BYTES = 512
 REMEDY = "fetch or write the file again"
@@ -32,7 +32,7 @@ class Member(NamedTuple):
     sparse: bool
 
 
-def members(window: Window) -> Iterator[Member | None]:
+def members(window: ByteWindow) -> Iterator[Member | None]:
     """Each file, with `window` at its data, and None at an archive's end. Archives may follow one another."""
     extended: dict[bytes, bytes] = {}
     while True:
@@ -112,7 +112,7 @@ def _name(header: bytes) -> bytes:
     return name
 
 
-def _extension(window: Window, kind: int, size: int, offset: int) -> dict[bytes, bytes]:
+def _extension(window: ByteWindow, kind: int, size: int, offset: int) -> dict[bytes, bytes]:
     """What a long-name or pax member says of the member after it: its path, its size, and whether it is sparse."""
     if size > _MAX_EXTENSION_BYTES:
         raise StreamDamage(
@@ -138,7 +138,7 @@ def _extension(window: Window, kind: int, size: int, offset: int) -> dict[bytes,
     return found
 
 
-def _pass_end_marker(window: Window) -> bool:
+def _pass_end_marker(window: ByteWindow) -> bool:
     """Passes over two or more blocks of zeros, and says whether anything follows.
 
     Reading to the very end also has a compressed stream's checksum verified.

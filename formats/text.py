@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from feedline.formats.blocks import object_array
-from feedline.formats.lines import TextLayout, check_encoding, pass_line
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
-from feedline.formats.stream_format import Dropped, Run, Scan, StreamFormat, resume_at
-from feedline.formats.streams import Window
+import numpy as np
+
+from feedline.formats.columns.blocks import Array, Block, Rows, StringBlock, object_array
+from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES
+from feedline.formats.records.framing import Table
+from feedline.formats.records.index_files import IndexFile
+from feedline.formats.records.stream_format import Dropped, Found, Scan, StreamFormat, resume_at
+from feedline.formats.storage.byte_streams import ByteWindow, FileStream
+from feedline.formats.text_layout import TextLayout, check_encoding, pass_line
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class TextFormat(StreamFormat):
     def settings(self) -> dict[str, Any]:
         return {"format": "text", "encoding": self.encoding, "skip_header_lines": self.skip_header_lines}
 
-    def _scan(self, window: Window, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Scan:
         layout = TextLayout.detect(window, self.encoding)
         resume_at(window, offset or layout.mark_bytes)
         headers_left = 0 if offset else self.skip_header_lines
@@ -46,10 +53,10 @@ class TextFormat(StreamFormat):
                 start = 0
                 blank = _blank_rows(lines) - set(rejected) if self.skip_blank_lines else set()
                 for row in sorted({*range(headers), *rejected, *blank}):
-                    yield Run(records[start:row], ends[start:row])
+                    yield Found(records[start:row], ends[start:row])
                     yield self._dropped(lines[row], layout, unwanted=row < headers or row in blank)
                     start = row + 1
-                yield Run(records[start:], ends[start:])
+                yield Found(records[start:], ends[start:])
                 window.advance(int(ends[-1]) - window.offset)
             if window.at_end:
                 return
@@ -81,3 +88,45 @@ def _undecodable(line: bytes, layout: TextLayout) -> str:
     else:
         remedy = 'pass the encoding that the file was saved in, such as encoding="cp1252"'
     return f"it is not valid {layout.encoding}{detail}; {remedy}. TextLineDataset gives bytes with encoding=None"
+
+
+@dataclasses.dataclass(frozen=True)
+class LineFraming:
+    format: TextFormat
+    _layouts: dict[str, TextLayout] = dataclasses.field(default_factory=dict)
+
+    @property
+    def records_before(self) -> int:
+        return self.format.skip_header_lines
+
+    def table(self, path: str, folder: str | None) -> Table:
+        # The file may have changed, and another process may have indexed it already.
+        self._layouts.pop(path, None)
+        return IndexFile(path, self.format.settings(), folder, self._scan)
+
+    def _scan(self, path: str) -> Rows:
+        ends = dataclasses.replace(self.format, skip_header_lines=0).record_ends(path)
+        offsets = np.concatenate([[self._layout(path).mark_bytes], *ends])
+        return offsets[min(self.records_before, len(offsets) - 1) :]
+
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+        layouts = {self._layout(path)._replace(mark_bytes=0) for path in set(paths)}
+        if len(layouts) == 1 and (lines := self._lines(layouts.pop(), data, ends)) is not None:
+            return StringBlock(object_array(lines), origins)
+        # Files differ in encoding, or a line without an end ran into the next.
+        lines = []
+        for path, line in zip(paths, np.split(data, ends[:-1]), strict=True):
+            if (one := self._lines(self._layout(path), line, np.array([len(line)]))) is None:
+                return None
+            lines += one
+        return StringBlock(object_array(lines), origins)
+
+    def _lines(self, layout: TextLayout, data: Array, ends: Rows) -> list[Any] | None:
+        found = layout.split(data.data, self.format.max_record_bytes, True)
+        return found.lines if not found.rejected and np.array_equal(found.ends, ends) else None
+
+    def _layout(self, path: str) -> TextLayout:
+        if path not in self._layouts:
+            with closing(FileStream(path)) as stream:
+                self._layouts[path] = TextLayout.detect(ByteWindow(stream), self.format.encoding)
+        return self._layouts[path]

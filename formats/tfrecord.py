@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
 import threading
 import warnings
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import TracebackType
@@ -12,14 +15,26 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.formats import kernels
-from feedline.formats.blocks import Rows
-from feedline.formats.compression import check_compression_type, compressor, detect_compression
-from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
-from feedline.formats.files import AnyPath, atomic_write, path_text
-from feedline.formats.kernel_codes import Buffer, Stop
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
-from feedline.formats.stream_format import Dropped, Run, Scan, Spans, StreamFormat, resume_at
-from feedline.formats.streams import StreamDamage, Window
+from feedline.formats.columns.blocks import Array, Block, Rows
+from feedline.formats.columns.packed import record_block
+from feedline.formats.errors import Error, FailedPreconditionError, InvalidArgumentError
+from feedline.formats.kernels.codes import Buffer, Stop
+from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES
+from feedline.formats.records.framing import Table
+from feedline.formats.records.index_files import IndexFile
+from feedline.formats.records.stream_format import Dropped, Found, Scan, Spans, StreamFormat, resume_at
+from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
+from feedline.formats.storage.compression import check_compression_type, compressor, detect_compression
+from feedline.formats.storage.files import (
+    AnyPath,
+    add_suffix,
+    atomic_write,
+    file_size,
+    is_remote,
+    open_file,
+    path_text,
+    read_bytes,
+)
 
 _HEADER_BYTES = 12
 _FRAME_BYTES = 16
@@ -41,13 +56,13 @@ class TFRecordFormat(StreamFormat):
             return ""
         return detect_compression(head)
 
-    def _scan(self, window: Window, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Scan:
         resume_at(window, offset)
         while True:
             packed_ends, stop = kernels.split_tfrecords(window.data, self.max_record_bytes)
             if packed_ends:
                 ends = np.frombuffer(packed_ends, np.int64)
-                yield Run(Spans(window.give_away(), *payload_spans(ends)), ends + window.offset)
+                yield Found(Spans(window.give_away(), *payload_spans(ends)), ends + window.offset)
                 window.advance(int(ends[-1]))
             if stop == Stop.BAD_LENGTH:
                 raise StreamDamage(_bad_length(window))
@@ -74,7 +89,7 @@ def payload_spans(ends: Rows) -> tuple[Rows, Rows]:
     return starts + _HEADER_BYTES, ends - starts - _FRAME_BYTES
 
 
-def _bad_length(window: Window) -> str:
+def _bad_length(window: ByteWindow) -> str:
     if window.offset:
         return f"its length, at byte {window.offset:,}, fails its checksum; {_REMEDY}"
     if compression := detect_compression(bytes(window.data[:4096])):
@@ -160,3 +175,44 @@ class TFRecordWriter:
         writing, self._writing = self._writing, None
         if writing is not None:
             writing.__exit__(type(error), error, error.__traceback__)
+
+
+_SPOT_CHECKS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class TFRecordFraming:
+    format: TFRecordFormat
+    records_before = 0
+
+    def table(self, path: str, folder: str | None) -> Table:
+        return IndexFile(path, self.format.settings(), folder, self._scan)
+
+    def _scan(self, path: str) -> Rows:
+        beside = [] if is_remote(path) else [os.path.splitext(path)[0] + ".idx"]
+        for index_path in (add_suffix(path, ".idx"), *beside):
+            if (offsets := _dali_offsets(path, index_path)) is not None:
+                return offsets
+        return np.concatenate([[0], *self.format.record_ends(path)])
+
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+        if kernels.split_tfrecords(data.data, self.format.max_record_bytes)[0] != ends.tobytes():
+            return None
+        return record_block(data.data, *payload_spans(ends), origins)
+
+
+def _dali_offsets(path: str, index_path: str) -> Rows | None:
+    """Nothing ties such an index to its file, so it must cover the file exactly, and agree where it is tried."""
+    try:
+        starts, sizes = np.array(read_bytes(index_path).split()).astype(np.int64).reshape(-1, 2).T
+    except (OSError, ValueError, OverflowError, Error):
+        return None
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    if not len(sizes) or (sizes < 16).any() or (starts != offsets[:-1]).any() or offsets[-1] != file_size(path):
+        return None
+    with open_file(path) as file:
+        for row in np.linspace(0, len(sizes) - 1, _SPOT_CHECKS).astype(int).tolist():
+            file.seek(int(starts[row]))
+            if int.from_bytes(file.read(8), "little") != sizes[row] - 16:
+                return None
+    return offsets

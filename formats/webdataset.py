@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.formats.blocks import BLOCK_BYTES, Array, Block, ListBlock, Rows, object_array
-from feedline.formats.compression import detect_compression
-from feedline.formats.records import DEFAULT_MAX_RECORD_BYTES
-from feedline.formats.stream_format import Dropped, Run, Scan, StreamFormat, resume_at
-from feedline.formats.streams import FIRST_READ_BYTES, StreamDamage, Window
+from feedline.formats.columns.blocks import BLOCK_BYTES, Array, Block, ListBlock, Rows, object_array
+from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES
+from feedline.formats.records.stream_format import Dropped, Found, Scan, StreamFormat, resume_at
+from feedline.formats.storage.byte_streams import FIRST_READ_BYTES, ByteWindow, StreamDamage
+from feedline.formats.storage.compression import detect_compression
 from feedline.formats.tar import HEADER_BYTES, Member, cut_short, is_header, members
 
 _MAX_FIELDS = 1 << 16
@@ -44,7 +44,7 @@ class TarFormat(StreamFormat):
     def _block(self, records: Array, origins: Rows) -> Block:
         return ListBlock(records.tolist())
 
-    def _scan(self, window: Window, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Scan:
         resume_at(window, offset)
         held: list[_Sample] = []
         run_bytes = FIRST_READ_BYTES
@@ -62,7 +62,7 @@ class TarFormat(StreamFormat):
             raise
         yield _run(held)
 
-    def _samples(self, window: Window) -> Iterator[_Sample]:
+    def _samples(self, window: ByteWindow) -> Iterator[_Sample]:
         """A sample goes out only once what follows it has been seen, since a cut may have taken some of its files."""
         sample = None
         for member in members(window):
@@ -82,7 +82,7 @@ class TarFormat(StreamFormat):
                         # At once, since passing over the rest of a bomb could take very long.
                         yield sample
 
-    def _add(self, sample: _Sample, field: str, member: Member, window: Window) -> None:
+    def _add(self, sample: _Sample, field: str, member: Member, window: ByteWindow) -> None:
         sample.size += member.size
         if sample.size > self.max_record_bytes:
             sample.problem = f"with {member.name!r} {self._too_long(sample.size).problem}"
@@ -107,6 +107,6 @@ def _key_and_field(name: str) -> tuple[str, str]:
     return folder + slash + stem, field.lower()
 
 
-def _run(samples: list[_Sample]) -> Run:
+def _run(samples: list[_Sample]) -> Found:
     ends = np.array([sample.end for sample in samples], np.int64)
-    return Run(object_array([sample.fields for sample in samples]), ends)
+    return Found(object_array([sample.fields for sample in samples]), ends)

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from feedline.formats.errors import CheckpointError, FailedPreconditionError, InvalidArgumentError
+from feedline.iterators.checkpoints.state import State
 from feedline.iterators.handles import find_iterator
 from feedline.iterators.iterator import Iterator, T_co
-from feedline.iterators.placeholders import Feeds, Placeholder
-from feedline.iterators.specs import spec_difference
-from feedline.iterators.state import State
+from feedline.iterators.plans.placeholders import Feeds, Placeholder
+from feedline.iterators.plans.specs import spec_difference
 
 
 class FeedableIterator(Iterator[T_co]):

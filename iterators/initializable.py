@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.errors import CheckpointError, FailedPreconditionError, InvalidArgumentError
-from feedline.formats.urls import holds_secret
-from feedline.iterators.context import pinned_seeds
+from feedline.formats.storage.urls import holds_secret
+from feedline.iterators.checkpoints.json_values import decode_value, encode_value
+from feedline.iterators.checkpoints.state import State
 from feedline.iterators.iterator import Iterator, T_co
-from feedline.iterators.keys import derive_key, draw_entropy
-from feedline.iterators.placeholders import Feeds, bind, placeholders_of
-from feedline.iterators.plan import Node
+from feedline.iterators.plans.context import pinned_seeds
+from feedline.iterators.plans.nodes import Node
+from feedline.iterators.plans.placeholders import Feeds, bind, placeholders_of
+from feedline.iterators.plans.random_keys import derive_key, draw_entropy
+from feedline.iterators.plans.specs import spec_difference
 from feedline.iterators.run import Program, Run
-from feedline.iterators.specs import spec_difference
-from feedline.iterators.state import State
-from feedline.iterators.values import decode_value, encode_value
 
 
 class _Target:

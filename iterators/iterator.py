@@ -7,14 +7,13 @@ from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
 from feedline.formats.errors import CheckpointError, FailedPreconditionError, OutOfRangeError
-from feedline.formats.files import path_text
-from feedline.iterators.fingerprint import elastic_stages
+from feedline.formats.storage.files import path_text
+from feedline.iterators.checkpoints.state import PathArgument, State, read_state, seal, unseal, write_state
 from feedline.iterators.handles import register_handle
-from feedline.iterators.placeholders import Feeds, Placeholder
+from feedline.iterators.plans.fingerprint import elastic_stages
+from feedline.iterators.plans.placeholders import Feeds, Placeholder
+from feedline.iterators.plans.specs import Described, spec_from
 from feedline.iterators.run import Run
-from feedline.iterators.specs import Described, spec_from
-from feedline.iterators.state import PathArgument, State, read_state, seal, unseal, write_state
-from feedline.iterators.stats import stage_stats
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -124,7 +123,8 @@ class Iterator(Described, Generic[T_co]):
 
         `seconds` adds up the work of all its threads. `waited` is how long the next stage waited for those threads.
         """
-        return [] if self._run is None else stage_stats(self._run.program.meters)
+        meters = {} if self._run is None else self._run.program.meters
+        return [{"stage": stage.name} | meter.totals() for stage, meter in meters.items()]
 
     def state_dict(self) -> State:
         """The place after the last element delivered, as a small dict of plain JSON."""

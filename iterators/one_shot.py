@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.checkpoints.state import Sealer, State
 from feedline.iterators.iterator import Iterator, T_co
-from feedline.iterators.placeholders import placeholders_of
-from feedline.iterators.plan import Node
+from feedline.iterators.plans.nodes import Node
+from feedline.iterators.plans.placeholders import placeholders_of
 from feedline.iterators.run import Program, Run
-from feedline.iterators.state import Sealer, State
 
 
 class OneShotIterator(Iterator[T_co]):

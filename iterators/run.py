@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline.formats.errors import CheckpointError, Error, FailedPreconditionError, InvalidArgumentError
-from feedline.iterators.context import Context, Shared, pinned_seeds
-from feedline.iterators.fingerprint import check_fingerprint, fingerprint
-from feedline.iterators.keys import draw_entropy
-from feedline.iterators.pacing import Pacer, keep_freed_memory
-from feedline.iterators.plan import Node, optimize, refreshed, stages, walk
-from feedline.iterators.scope import Cancelled, Scope
-from feedline.iterators.specs import spec_of
-from feedline.iterators.state import Sealer, State
-from feedline.iterators.stats import Meter, make_meters
-from feedline.iterators.stream import Cursor, Mark, Stream
+from feedline.iterators.checkpoints.state import Sealer, State
+from feedline.iterators.plans.context import Context, Shared, pinned_seeds
+from feedline.iterators.plans.fingerprint import check_fingerprint, fingerprint
+from feedline.iterators.plans.nodes import INFINITE, Node, optimize, refreshed, stages, walk
+from feedline.iterators.plans.random_keys import draw_entropy
+from feedline.iterators.plans.specs import spec_of
+from feedline.iterators.runtime.cancellation import Cancelled, Scope
+from feedline.iterators.runtime.pacing import Pacer, keep_freed_memory
+from feedline.iterators.runtime.stats import Clock, Meter
+from feedline.iterators.runtime.stream import Cursor, Mark, Stream
 
 _sparing_generators = ContextVar("sparing_generators", default=False)
 
@@ -29,7 +32,8 @@ class Program:
     def __init__(self, plan: Node, entropy: int | None = None, pinned: list[int] | None = None) -> None:
         self.plan = refreshed(plan)
         self.optimized = optimize(plan)
-        self.meters = make_meters(stages(self.optimized))
+        clock = Clock()
+        self.meters = {stage: Meter(clock) for stage in stages(self.optimized)}
         self.entropy = draw_entropy() if entropy is None else entropy
         self.pinned = pinned_seeds(plan) if pinned is None else pinned
 
@@ -203,3 +207,30 @@ def spec_past_failures(stage: Node) -> Any:
         raise
     except Exception:
         return probe_spec(stage)
+
+
+def element_at(plan: Node, epoch: int, index: int) -> Any:
+    if not plan.indexable():
+        culprit = next(stage for stage in stages(plan) if not stage.indexable())
+        raise NotIndexableError(
+            f"This dataset has no random access, because of {culprit.name}. Open files with index=True, and shuffle "
+            "with no buffer_size; or iterate."
+        )
+    for stage in stages(plan):
+        if (seed := stage.unseeded()) and not seed.pinned:
+            raise InvalidArgumentError(
+                f"{stage.name} has no seed, so each iterator has another element {index}. Give it seed=."
+            )
+    program = Program(plan)
+    length = plan.cardinality()
+    position = index + length if index < 0 and length != INFINITE else index
+    if position < 0 or (length != INFINITE and position >= length):
+        raise IndexError(
+            f"Index {index} is outside a dataset of {'endless' if length == INFINITE else length} elements"
+        )
+    with ExitStack() as resources:
+        return program.context(epoch, serial=True).gatherer(plan, resources)(np.array([position])).elements()[0]
+
+
+class NotIndexableError(InvalidArgumentError, TypeError):
+    """`ds[i]` on a dataset that can only be read in order."""

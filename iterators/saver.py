@@ -10,10 +10,10 @@ from typing import Any, Protocol, TypeVar
 
 from feedline.formats.arguments import integer
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
-from feedline.formats.files import is_file, join_path, list_folder, make_folder, path_text, remove_file
-from feedline.formats.urls import is_web
+from feedline.formats.storage.files import is_file, join_path, list_folder, make_folder, path_text, remove_file
+from feedline.formats.storage.urls import is_web
+from feedline.iterators.checkpoints.state import PathArgument, read_state, seal, unseal, write_state
 from feedline.iterators.iterator import Iterator
-from feedline.iterators.state import PathArgument, read_state, seal, unseal, write_state
 
 _FILE_NAME = re.compile(r"feedline-(0|[1-9]\d*)\.json")
 

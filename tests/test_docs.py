@@ -1,8 +1,7 @@
 """Every Python block of the README and the docs runs, and so does every example in a docstring."""
 
+import ast
 import doctest
-import importlib
-import pkgutil
 import re
 from pathlib import Path
 
@@ -13,21 +12,17 @@ import feedline as fl
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MODULES = [module.name for module in pkgutil.walk_packages(fl.__path__, "feedline.")]
-MODULES += [
-    module.name
-    for package in (fl.formats, fl.iterators)
-    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-]
+SOURCES = sorted(path for layer in ("dataset", "iterators", "formats") for path in (ROOT / layer).rglob("*.py"))
 
 
 def blocks_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def has_examples(name):
-    origin = importlib.util.find_spec(name).origin
-    return origin.endswith(".py") and ">>>" in Path(origin).read_text()
+def docstrings_of(path):
+    documented = ast.Module | ast.ClassDef | ast.FunctionDef
+    found = [ast.get_docstring(part) for part in ast.walk(ast.parse(path.read_text())) if isinstance(part, documented)]
+    return [text for text in found if text and ">>>" in text]
 
 
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
@@ -43,8 +38,10 @@ def test_the_pages_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", list(filter(has_examples, sorted(set(MODULES)))))
-def test_docstring_examples(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("path", list(filter(docstrings_of, SOURCES)), ids=lambda path: str(path.relative_to(ROOT)))
+def test_docstring_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    failed, attempted = doctest.testmod(importlib.import_module(name), extraglobs={"fl": fl, "np": np})
-    assert (failed, attempted > 0) == (0, True)
+    for text in docstrings_of(path):
+        example = doctest.DocTestParser().get_doctest(text, {"fl": fl, "np": np}, path.stem, str(path), 0)
+        failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+        assert (failed, attempted > 0) == (0, True)

@@ -13,7 +13,7 @@ import golden_cases as cases
 import pytest
 
 import feedline as fl
-from feedline.iterators.state import VERSION
+from feedline.iterators.checkpoints.state import VERSION
 
 GOLDEN = Path(__file__).with_name("golden")
 FOLDERS = sorted(GOLDEN.glob("v*"))

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
+from feedline._cli.cursors import Place, Stage, place_of
 from feedline._cli.output import Output
-from feedline._cli.places import Place, Stage, place_of
 from feedline._wording import counted
 from feedline.formats.errors import CheckpointError, MissingFileError
-from feedline.formats.files import is_file, path_text
+from feedline.formats.storage.files import is_file, path_text
+from feedline.iterators.checkpoints.json_values import decode_value
+from feedline.iterators.checkpoints.state import State, read_state, unseal
 from feedline.iterators.saver import latest_checkpoint
-from feedline.iterators.state import State, read_state, unseal
-from feedline.iterators.values import decode_value
 
 SUMMARY = "check a checkpoint, and tell its epoch, position and files in words"
 

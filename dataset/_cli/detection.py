@@ -8,12 +8,12 @@ import re
 from contextlib import closing
 
 from feedline.formats import kernels
-from feedline.formats.compression import detect_compression, open_stream
-from feedline.formats.files import base_name
-from feedline.formats.kernel_codes import Stop
-from feedline.formats.lines import byte_order_mark, unmarked_utf16
-from feedline.formats.streams import Window
+from feedline.formats.kernels.codes import Stop
+from feedline.formats.storage.byte_streams import ByteWindow
+from feedline.formats.storage.compression import detect_compression, open_stream
+from feedline.formats.storage.files import base_name
 from feedline.formats.tar import HEADER_BYTES, is_header
+from feedline.formats.text_layout import byte_order_mark, unmarked_utf16
 
 _HEAD_BYTES = 1 << 16
 _TFRECORD_HEADER_BYTES = 12
@@ -41,7 +41,7 @@ def detect(path: str) -> tuple[str | None, str]:
 
 def _head(path: str, compression: str) -> bytes:
     with closing(open_stream(path, compression)) as stream:
-        return bytes(Window(stream).peek(_HEAD_BYTES))
+        return bytes(ByteWindow(stream).peek(_HEAD_BYTES))
 
 
 def _by_signature(head: bytes) -> str | None:

@@ -15,8 +15,8 @@ from feedline._cli.output import Output
 from feedline._dataset import Dataset
 from feedline._sources.files import Files
 from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
-from feedline.formats.files import expand_paths
-from feedline.formats.records import OnDamage, Records
+from feedline.formats.records.format import OnDamage, Records
+from feedline.formats.storage.files import expand_paths
 
 
 class Format(NamedTuple):

@@ -13,9 +13,9 @@ import numpy as np
 
 from feedline._cli.files import add_file_arguments, count, data_file, file_entry, paths_of
 from feedline._cli.output import Output
-from feedline.formats.example_reading import Feature, read_example, read_feature, read_feature_lists
-from feedline.formats.kernel_codes import Kind
-from feedline.formats.protobuf import MalformedError
+from feedline.formats.kernels.codes import Kind
+from feedline.formats.kernels.example_reader import Feature, read_example, read_feature, read_feature_lists
+from feedline.formats.kernels.protobuf import MalformedError
 
 SUMMARY = "print the first records of each file, with Examples decoded"
 

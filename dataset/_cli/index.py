@@ -7,13 +7,12 @@ from contextlib import closing
 
 import numpy as np
 
-from feedline._cli.bars import FilesBar, add_progress_argument
 from feedline._cli.files import FORMATS, DataFile, add_file_arguments, data_file, file_entry, paths_of
-from feedline._cli.output import Output
+from feedline._cli.output import FilesBar, Output, add_progress_argument
 from feedline._sources.indexed_files import IndexedFiles
 from feedline._wording import counted
 from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
-from feedline.formats.index_files import IndexFile
+from feedline.formats.records.index_files import IndexFile
 
 SUMMARY = "build the indexes that index=True uses, so that training need not"
 

@@ -9,7 +9,7 @@ from feedline._cli.files import FORMATS, DataFile, add_file_arguments, count, da
 from feedline._cli.output import Output
 from feedline._cli.schemas import Schema, code_for, schema_of
 from feedline._wording import counted, table
-from feedline.formats.files import file_size, path_text
+from feedline.formats.storage.files import file_size, path_text
 
 SUMMARY = "show each file's format, compression, record count and schema, and the code that reads it"
 

@@ -8,11 +8,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from feedline._cli.files import FORMATS, DataFile
-from feedline._inference import infer_features
+from feedline._files.infer_features import infer_features
+from feedline.formats.columns.trees import leaves
 from feedline.formats.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
-from feedline.formats.features import dtype_name
-from feedline.formats.structure import leaves
-from feedline.iterators.specs import TensorSpec
+from feedline.formats.example.features import dtype_name
+from feedline.iterators.plans.specs import TensorSpec
 
 _JSON_TYPES = {dict: "object", list: "list", type(None): "null"}
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
-from feedline._cli.bars import FilesBar, add_progress_argument
 from feedline._cli.files import FORMATS, DataFile, Scan, add_file_arguments, data_file, file_entry, paths_of
-from feedline._cli.output import BAD_DATA, Output
+from feedline._cli.output import BAD_DATA, FilesBar, Output, add_progress_argument
 from feedline._wording import counted
-from feedline.formats.records import Records
+from feedline.formats.records.format import Records
 
 SUMMARY = "read every record, check every checksum, and name each damaged record"
 

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from feedline.formats.arguments import integer
-from feedline.formats.batching import LeafBatcher, dense_batches, make_batches, ragged_batches
-from feedline.formats.blocks import Block, ListBlock, Rows
-from feedline.formats.padding import Padding
-from feedline.formats.structure import leaves, map_leaves, with_leaves
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import gather_by_owner
-from feedline.iterators.pacing import Pacer
-from feedline.iterators.plan import INFINITE, Gather, Node, Operator, node
-from feedline.iterators.reader import Reader
-from feedline.iterators.specs import TensorSpec, with_first_axis
-from feedline.iterators.stream import Cursor, Output, Stream
-from feedline.iterators.transforms import join_results
+from feedline.formats.columns.batching import LeafBatcher, dense_batches, make_batches, ragged_batches
+from feedline.formats.columns.blocks import Block, ListBlock, Rows
+from feedline.formats.columns.padding import Padding
+from feedline.formats.columns.trees import leaves, map_leaves, with_leaves
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import INFINITE, Gather, Node, Operator, node
+from feedline.iterators.plans.specs import TensorSpec, with_first_axis
+from feedline.iterators.runtime.buffering import Buffered
+from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.stages.batching import Batching
+from feedline.iterators.stages.indexed import gather_by_owner
 
 
 @node
@@ -55,7 +53,7 @@ class Batch(Operator):
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         upstream = context.open(self.input, cursor)
-        return Batching(context, self.name, Reader(upstream, cursor), self.size, self.drop_remainder, self._batched)
+        return Batching(context, self.name, Buffered(upstream, cursor), self.size, self.drop_remainder, self._batched)
 
     def indexable(self) -> bool:
         return self.input.indexable()
@@ -73,55 +71,6 @@ class Batch(Operator):
 
     def _batched(self, block: Block, size: int) -> Block:
         return ListBlock(make_batches(block, size, self.batcher))
-
-
-class Batching(Stream):
-    """Cuts its input into groups of `size`. The cursor is the input's, which is what makes a resume elastic."""
-
-    def __init__(
-        self,
-        context: Context,
-        call: str,
-        reader: Reader,
-        size: int,
-        drop_remainder: bool,
-        batched: Callable[[Block, int], Block],
-    ) -> None:
-        super().__init__(context.scope, -(-reader.position // size))
-        self._call, self._size, self._drop_remainder, self._batched = call, size, drop_remainder, batched
-        self._reader, self._pacer = self._own(reader), Pacer()
-
-    def _produce(self, limit: int) -> Output | None:
-        reader, size = self._reader, self._size
-        available = reader.fill(self._pacer.start(limit) * size, needed=size)
-        count = available - available % size or (0 if self._drop_remainder else available)
-        if not count:
-            return None
-        start, first = self.position, reader.position
-        rows, mark = reader.take(count)
-        try:
-            batches = self._batched(rows, size)
-        except Exception:
-            batches = None
-        if batches is None:
-            batches = self._one_by_one(rows)
-        self._pacer.finish(batches)
-        return batches, lambda position: mark(first + min((position - start) * size, count))
-
-    def _one_by_one(self, rows: Block) -> Block:
-        """Finds the batch at fault, so that those before it are delivered."""
-        batches: list[Block] = []
-        for first in range(0, len(rows), self._size):
-            try:
-                batches.append(self._batched(rows.slice(first, first + self._size), self._size))
-            except Exception as error:
-                origin = f", which starts at {place}" if (place := rows.origin(first)) else ""
-                error.add_note(f"while running {self._call}() on batch {self.position + len(batches)}{origin}")
-                if not batches:
-                    raise
-                self._fail_next(error)
-                break
-        return join_results(batches)
 
 
 def padded_spec(spec: Any, padding: Padding) -> Any:

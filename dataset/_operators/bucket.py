@@ -10,14 +10,14 @@ from typing import Any
 from feedline._operators.batch import padded_spec
 from feedline._operators.grouping import Grouping
 from feedline.formats.arguments import function, integer
-from feedline.formats.batching import LeafBatcher, dense_batches, make_batches
-from feedline.formats.blocks import ListBlock
+from feedline.formats.columns.batching import LeafBatcher, dense_batches, make_batches
+from feedline.formats.columns.blocks import ListBlock
+from feedline.formats.columns.padding import Padding
+from feedline.formats.columns.trees import map_leaves
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.padding import Padding
-from feedline.formats.structure import map_leaves
-from feedline.iterators.plan import INFINITE, UNKNOWN, Node, function_name, node
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Node, function_name, node
+from feedline.iterators.plans.specs import with_first_axis
 from feedline.iterators.run import spec_while_running
-from feedline.iterators.specs import with_first_axis
 
 
 @node

@@ -11,17 +11,17 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from feedline._operators.cache_stores import ANCHOR_SPACING, Contents, FileStore, Filling, MemoryStore, Store
-from feedline._traps import warn_if_cache_freezes
+from feedline._operators.cache_stores import ANCHOR_SPACING, CacheStore, Contents, FileStore, Filling, MemoryStore
+from feedline._operators.order_checks import warn_if_cache_freezes
+from feedline.formats.columns.unbatching import as_columns, as_kept
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
-from feedline.formats.files import is_folder, join_path, path_text
-from feedline.formats.unbatching import as_columns, as_kept
-from feedline.iterators.context import Context, unseeded_tokens
-from feedline.iterators.fingerprint import fingerprint
-from feedline.iterators.placeholders import placeholders_of
-from feedline.iterators.plan import Node, Operator, node, stages
-from feedline.iterators.reader import Trail
-from feedline.iterators.stream import Cursor, Mark, Output, Stream, ended_early
+from feedline.formats.storage.files import is_folder, join_path, path_text
+from feedline.iterators.plans.context import Context, unseeded_tokens
+from feedline.iterators.plans.fingerprint import fingerprint
+from feedline.iterators.plans.nodes import Node, Operator, node, stages
+from feedline.iterators.plans.placeholders import placeholders_of
+from feedline.iterators.runtime.buffering import Trail
+from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream, ended_early
 
 
 @node
@@ -65,7 +65,7 @@ class Cache(Operator):
         frozen = context._replace(epoch=0, path=(), repeats=0, entropy=0, seeds=pinned, guards=(), opened_files=set())
         return _ReadingThrough(context, frozen.entering(self.input), self.input, cursor, store)
 
-    def _store(self, context: Context, seeds: list[int]) -> Store:
+    def _store(self, context: Context, seeds: list[int]) -> CacheStore:
         dropping = [(sorted(kind.__name__ for kind in one.exceptions), one.action) for one in context.tolerances]
         variant = repr((dropping, seeds))
         if self.filename is None:
@@ -107,7 +107,7 @@ class _Recalling(Stream):
 class _ReadingThrough(Stream):
     """Reads the input, and fills the cache if it does so from the first element to the last."""
 
-    def __init__(self, context: Context, frozen: Context, source: Node, cursor: Cursor, store: Store) -> None:
+    def __init__(self, context: Context, frozen: Context, source: Node, cursor: Cursor, store: CacheStore) -> None:
         position, anchor = (0, None) if cursor is None else cursor
         super().__init__(context.scope, position)
         self._upstream = upstream = self._own(frozen.open(source, anchor))

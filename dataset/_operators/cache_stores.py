@@ -8,12 +8,12 @@ from hashlib import sha256
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
-from feedline.formats.block_file import BlockFileReader, BlockFileWriter
-from feedline.formats.blocks import BLOCK_BYTES, Block, concatenate
-from feedline.formats.files import file_versions
-from feedline.formats.unbatching import as_columns, as_kept
-from feedline.iterators.pacing import MAX_ROWS
-from feedline.iterators.stream import Cursor
+from feedline.formats.columns.blocks import BLOCK_BYTES, Block, concatenate
+from feedline.formats.columns.unbatching import as_columns, as_kept
+from feedline.formats.storage.cache_file import BlockFileReader, BlockFileWriter
+from feedline.formats.storage.files import file_versions
+from feedline.iterators.runtime.pacing import MAX_ROWS
+from feedline.iterators.runtime.stream import Cursor
 
 ANCHOR_SPACING = 1024
 
@@ -81,7 +81,7 @@ class Filling:
         raise NotImplementedError
 
 
-class Store(Protocol):
+class CacheStore(Protocol):
     def load(self) -> Contents | None: ...
 
     def fill(self) -> Filling: ...

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, reduce
 from itertools import takewhile
@@ -10,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.formats.blocks import Block, Rows
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import gather_by_owner
-from feedline.iterators.plan import INFINITE, UNKNOWN, Combiner, Gather, Node, node
-from feedline.iterators.specs import common_spec
-from feedline.iterators.stream import Cursor, Output, Stream
+from feedline.formats.columns.blocks import Block, Rows
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Gather, Node, node
+from feedline.iterators.plans.specs import common_spec
+from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.stages.chaining import Chaining
+from feedline.iterators.stages.indexed import gather_by_owner
 
 
 @node
@@ -57,37 +57,6 @@ class Concatenate(Combiner):
         return lambda positions: gather_by_owner(
             np.searchsorted(starts, positions, "right") - 1, positions, gather_from
         )
-
-
-class Chaining(Stream):
-    """One stream after another. The cursor is (position, which stream, that stream's).
-
-    `open_part(number, cursor, last_was_empty)` gives None when there are no more.
-    """
-
-    def __init__(
-        self, context: Context, cursor: Cursor, open_part: Callable[[int, Cursor, bool], Stream | None]
-    ) -> None:
-        position, number, part_cursor = (0, 0, None) if cursor is None else cursor
-        self._number: int = number
-        super().__init__(context.scope, position)
-        self._open_part = open_part
-        self._part = open_part(self._number, part_cursor, False)
-
-    def close(self) -> None:
-        if self._part is not None:
-            self._part.close()
-
-    def _produce(self, limit: int) -> Output | None:
-        while self._part is not None:
-            if chunk := self._part.read(limit):
-                break
-            self._number += 1
-            self._part = self._open_part(self._number, None, not self._part.position)
-        else:
-            return None
-        number, shift, mark = self._number, chunk.start - self.position, chunk.mark
-        return chunk.block, lambda position: (position, number, mark(position + shift))
 
 
 def shared_spec(members: tuple[Node, ...]) -> Any:

@@ -9,17 +9,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from feedline.formats.blocks import Block, ListBlock, StringBlock
+from feedline.formats.columns.blocks import Block, ListBlock, StringBlock
 from feedline.formats.errors import Error
-from feedline.formats.example import ExampleParser, parsed_shape
+from feedline.formats.example.parsing import ExampleParser, parsed_shape
 from feedline.formats.raw import RawDecoder
-from feedline.iterators.calls import Calls, transform_gatherer
-from feedline.iterators.context import Context
-from feedline.iterators.plan import Elementwise, Gather, Node, node
-from feedline.iterators.specs import TensorSpec, with_first_axis
-from feedline.iterators.stream import Cursor, Stream
-from feedline.iterators.transforms import Outcome
-from feedline.iterators.workers.parallelism import SERIAL, Parallelism
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Elementwise, Gather, Node, node
+from feedline.iterators.plans.parallelism import SERIAL, Parallelism
+from feedline.iterators.plans.specs import TensorSpec, with_first_axis
+from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.runtime.transforms import Outcome
+from feedline.iterators.stages.calls import Calls, transform_gatherer
 
 
 class Decoder(Protocol):
@@ -106,3 +106,10 @@ def make_decode_raw(source: Node, dtype: Any, shape: Any) -> Node:
     decoder = RawDecoder(dtype, shape)
     spec = TensorSpec((None,) if shape is None else decoder.shape, decoder.dtype)
     return _DecodeRecordsOrBatches(source, "decode_raw", _RecordsOrBatches(decoder), spec)
+
+
+def make_decode_csv(plan: Node, record_defaults: Any, field_delim: Any) -> Node:
+    from feedline.formats.csv.decoder import CsvDecoder
+
+    decoder = CsvDecoder(record_defaults, field_delim)
+    return Decode(plan, "decode_csv", decoder, tuple(TensorSpec((), column.dtype) for column in decoder.columns))

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.arguments import integer
-from feedline.formats.blocks import ArrayBlock, Block, Rows, StructBlock
-from feedline.iterators.calls import PAIR
-from feedline.iterators.context import Context
-from feedline.iterators.plan import Gather, Node, Operator, node
-from feedline.iterators.specs import TensorSpec
-from feedline.iterators.stream import Cursor, Labels, Output, Relay, Stream
+from feedline.formats.columns.blocks import ArrayBlock, Block, Rows, StructBlock
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Gather, Node, Operator, node
+from feedline.iterators.plans.specs import TensorSpec
+from feedline.iterators.runtime.stream import Cursor, Labels, Output, Relay, Stream
+from feedline.iterators.stages.calls import PAIR
 
 
 @node

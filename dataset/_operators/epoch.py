@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Any
 
-from feedline.iterators.context import Context
-from feedline.iterators.plan import Gather, Operator, node
-from feedline.iterators.stream import Cursor, Labels, Relay, Stream
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Gather, Operator, node
+from feedline.iterators.runtime.stream import Cursor, Labels, Relay, Stream
 
 
 @node

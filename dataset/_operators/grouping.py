@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from feedline._operators.interleave import Interleave
-from feedline._sources.in_memory import InMemory
 from feedline.formats.arguments import function, integer
-from feedline.formats.blocks import KeptBlock, ListBlock
+from feedline.formats.columns.blocks import KeptBlock, ListBlock
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
-from feedline.iterators.calls import Calls, unpair
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import ENDLESS
-from feedline.iterators.pacing import MAX_ROWS
-from feedline.iterators.plan import Node, Operator, function_name, node
-from feedline.iterators.stream import Chunk, Cursor, Mark, Output, Stream, ended_early
-from feedline.iterators.transforms import EachElement, not_the_end
-from feedline.iterators.workers.parallelism import SERIAL
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Node, Operator, function_name, node
+from feedline.iterators.plans.parallelism import SERIAL
+from feedline.iterators.runtime.pacing import MAX_ROWS
+from feedline.iterators.runtime.stream import Chunk, Cursor, Mark, Output, Stream, ended_early
+from feedline.iterators.runtime.transforms import EachElement, not_the_end
+from feedline.iterators.stages.calls import Calls, unpair
+from feedline.iterators.stages.in_memory import InMemory
+from feedline.iterators.stages.indexed import ENDLESS
 
 
 @node

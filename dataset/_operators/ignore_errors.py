@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from feedline._traps import warn_if_shards_go_uneven
+from feedline._operators.order_checks import warn_if_shards_go_uneven
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.context import Context, Tolerance
-from feedline.iterators.plan import INFINITE, UNKNOWN, Node, Operator, node
+from feedline.iterators.plans.context import Context, Tolerance
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Node, Operator, node
 from feedline.iterators.run import spec_past_failures
-from feedline.iterators.stream import Cursor, Relay, Stream
+from feedline.iterators.runtime.stream import Cursor, Relay, Stream
 
 
 @node

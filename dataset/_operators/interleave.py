@@ -9,15 +9,15 @@ from typing import Any
 from feedline._operators.epoch import EpochShift
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.calls import Calls
-from feedline.iterators.context import Context
-from feedline.iterators.interleaving import DEFAULT_CYCLE, Interleaving
-from feedline.iterators.keys import Unseeded, draw_entropy
-from feedline.iterators.plan import AUTOTUNE, Node, Operator, function_name, node
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, function_name, node
+from feedline.iterators.plans.parallelism import SERIAL, Parallelism, parallelism
+from feedline.iterators.plans.random_keys import Unseeded, draw_entropy
 from feedline.iterators.run import probe_spec
-from feedline.iterators.stream import Cursor, Stream
-from feedline.iterators.transforms import EachElement
-from feedline.iterators.workers.parallelism import SERIAL, Parallelism, parallelism
+from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.runtime.transforms import EachElement
+from feedline.iterators.stages.calls import Calls
+from feedline.iterators.stages.interleaving import DEFAULT_CYCLE, Interleaving
 
 
 @node

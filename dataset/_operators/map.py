@@ -8,13 +8,13 @@ from typing import Any
 
 from feedline._operators.vectorized import Vectorized
 from feedline.formats.arguments import function
-from feedline.iterators.calls import Calls, transform_gatherer
-from feedline.iterators.context import Context
-from feedline.iterators.plan import Elementwise, Gather, Node, function_name, node
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Elementwise, Gather, Node, function_name, node
+from feedline.iterators.plans.parallelism import Parallelism, parallelism
 from feedline.iterators.run import probe_spec
-from feedline.iterators.stream import Cursor, Labels, Stream
-from feedline.iterators.transforms import EachElement, Transform
-from feedline.iterators.workers.parallelism import Parallelism, parallelism
+from feedline.iterators.runtime.stream import Cursor, Labels, Stream
+from feedline.iterators.runtime.transforms import EachElement, Transform
+from feedline.iterators.stages.calls import Calls, transform_gatherer
 
 
 @node

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline._operators.batch import Batching
-from feedline._operators.unbatch import Expanding, Expansion
 from feedline.formats.arguments import checked_fill, integer
-from feedline.formats.batching import dense_batches, split_keys
-from feedline.formats.blocks import (
+from feedline.formats.columns.batching import dense_batches, split_keys
+from feedline.formats.columns.blocks import (
     Array,
     ArrayBlock,
     Block,
@@ -22,14 +20,16 @@ from feedline.formats.blocks import (
     concatenate,
     tree_block,
 )
+from feedline.formats.columns.stacking import as_array, stack
+from feedline.formats.columns.trees import leaves
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.stacking import as_array, stack
-from feedline.formats.structure import leaves
-from feedline.iterators.context import Context
-from feedline.iterators.plan import Node, Operator, node
-from feedline.iterators.reader import Reader
-from feedline.iterators.specs import TensorSpec
-from feedline.iterators.stream import Cursor, Stream
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Node, Operator, node
+from feedline.iterators.plans.specs import TensorSpec
+from feedline.iterators.runtime.buffering import Buffered
+from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.stages.batching import Batching
+from feedline.iterators.stages.expanding import Expanding, Expansion
 
 _ADDED_KEYS = ("segment_ids", "positions")
 _STARTS = _ADDED_KEYS[0]
@@ -57,7 +57,7 @@ class Pack(Operator):
         }
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        tokens = Reader(Expanding(context, self, cursor, _tokens_of), cursor)
+        tokens = Buffered(Expanding(context, self, cursor, _tokens_of), cursor)
         return Batching(context, self.name, tokens, self.length, self.drop_remainder, self._rows)
 
     def _rows(self, tokens: Block, length: int) -> Block:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Any
 
-from feedline.iterators.context import Context
-from feedline.iterators.plan import AUTOTUNE, Elementwise, Gather, Node, node
-from feedline.iterators.scope import Scope
-from feedline.iterators.stream import Cursor, Relay, Stream
-from feedline.iterators.workers.parallelism import count_or_autotune
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import AUTOTUNE, Elementwise, Gather, Node, node
+from feedline.iterators.plans.parallelism import count_or_autotune
+from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.stream import Cursor, Relay, Stream
 from feedline.iterators.workers.read_ahead import ReadAhead
 
 

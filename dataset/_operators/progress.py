@@ -7,13 +7,13 @@ from functools import cache
 from time import perf_counter
 from typing import Any
 
-from feedline.formats.blocks import Block, Rows
+from feedline.formats.arguments import require
+from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.extras import require
-from feedline.iterators.context import Context
-from feedline.iterators.pacing import Pacer
-from feedline.iterators.plan import Elementwise, Gather, Node, node
-from feedline.iterators.stream import Cursor, Mark, Output, Relay, Stream
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Elementwise, Gather, Node, node
+from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.stream import Cursor, Mark, Output, Relay, Stream
 
 # The bar runs at most about this far ahead of its reader.
 _LEAD_SECONDS = 0.05

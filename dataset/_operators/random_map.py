@@ -11,14 +11,14 @@ import numpy as np
 
 from feedline._operators.map import Map
 from feedline.formats.arguments import function
-from feedline.formats.blocks import Block, ListBlock
-from feedline.iterators.context import Context
-from feedline.iterators.keys import Seed, Unseeded, seed_argument
-from feedline.iterators.permutation import draws
-from feedline.iterators.plan import Node, count_upstream, hidden_shards, node
-from feedline.iterators.stream import Labels
-from feedline.iterators.transforms import Outcome, Transform, call_with, first_call, not_the_end
-from feedline.iterators.workers.parallelism import parallelism
+from feedline.formats.columns.blocks import Block, ListBlock
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Node, count_upstream, hidden_shards, node
+from feedline.iterators.plans.parallelism import parallelism
+from feedline.iterators.plans.permutation import draws
+from feedline.iterators.plans.random_keys import Seed, Unseeded, seed_argument
+from feedline.iterators.runtime.stream import Labels
+from feedline.iterators.runtime.transforms import Outcome, Transform, call_with, first_call, not_the_end
 
 
 @node

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline._operators.concatenate import Chaining
 from feedline.formats.arguments import integer
-from feedline.formats.blocks import Block, Rows, Selection
+from feedline.formats.columns.blocks import Block, Rows, Selection
 from feedline.formats.errors import CheckpointError
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import ENDLESS, Counted, gather_by_owner
-from feedline.iterators.plan import INFINITE, UNKNOWN, Gather, Node, Operator, node, walk
-from feedline.iterators.stream import Cursor, Stream
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Gather, Node, Operator, node, walk
+from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.stages.chaining import Chaining
+from feedline.iterators.stages.indexed import ENDLESS, Counted, gather_by_owner
 
 _PASSES_KEPT_OPEN = 4
 

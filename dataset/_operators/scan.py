@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from feedline.formats.blocks import Block, ListBlock, StructBlock
+from feedline.formats.columns.blocks import Block, ListBlock, StructBlock
+from feedline.formats.columns.trees import copy_arrays, copy_values
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.structure import copy_arrays, copy_values
-from feedline.iterators.calls import PAIR, Calls, unpair
-from feedline.iterators.context import Context
-from feedline.iterators.plan import Operator, function_name, node
+from feedline.iterators.checkpoints.json_values import decode_value, encode_value, with_types_of
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Operator, function_name, node
 from feedline.iterators.run import probe_spec
-from feedline.iterators.stream import Cursor, Output, Relay, Stream
-from feedline.iterators.transforms import Outcome, not_the_end
-from feedline.iterators.values import decode_value, encode_value, with_types_of
+from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
+from feedline.iterators.runtime.transforms import Outcome, not_the_end
+from feedline.iterators.stages.calls import PAIR, Calls, unpair
 
 
 @node

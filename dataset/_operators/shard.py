@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline._traps import refuse_unseeded_order
+from feedline._operators.order_checks import refuse_unseeded_order
 from feedline.formats.arguments import integer
-from feedline.formats.blocks import Block, concatenate
+from feedline.formats.columns.blocks import Block, concatenate
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import Gathered
-from feedline.iterators.pacing import Pacer
-from feedline.iterators.plan import Gather, Node, Operator, node
-from feedline.iterators.reader import Trail
-from feedline.iterators.stream import Cursor, Labels, Output, Stream
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Gather, Node, Operator, node
+from feedline.iterators.runtime.buffering import Trail
+from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.stream import Cursor, Labels, Output, Stream
+from feedline.iterators.stages.indexed import Gathered
 
 
 @node

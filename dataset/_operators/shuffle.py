@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from feedline.formats import kernels
-from feedline.formats.blocks import BLOCK_BYTES, Block, Rows
-from feedline.formats.row_store import RowStore
-from feedline.iterators.context import Context
-from feedline.iterators.keys import Seed, Unseeded, derive_key
-from feedline.iterators.pacing import MAX_ROWS
-from feedline.iterators.permutation import permuted
-from feedline.iterators.plan import Operator, Reordering, count_upstream, node
-from feedline.iterators.reader import Trail
-from feedline.iterators.stream import Cursor, Mark, Output, Stream, ended_early
+from feedline.formats.columns.blocks import BLOCK_BYTES, Block, Rows
+from feedline.formats.columns.row_store import RowStore
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Operator, Reordering, count_upstream, node
+from feedline.iterators.plans.permutation import permuted
+from feedline.iterators.plans.random_keys import Seed, Unseeded, derive_key
+from feedline.iterators.runtime.buffering import Trail
+from feedline.iterators.runtime.pacing import MAX_ROWS
+from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream, ended_early
 
 _MAX_STAGED_BYTES = 8 * BLOCK_BYTES
 

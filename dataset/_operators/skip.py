@@ -5,14 +5,14 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Any
 
+from feedline._operators.order_checks import warn_if_skip_leaks
 from feedline._operators.take import Take
-from feedline._traps import warn_if_skip_leaks
 from feedline.formats.arguments import integer
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import Gathered
-from feedline.iterators.plan import Gather, Node, Operator, node
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Gather, Node, Operator, node
 from feedline.iterators.run import spec_past_failures
-from feedline.iterators.stream import Cursor, Labels, Output, Stream
+from feedline.iterators.runtime.stream import Cursor, Labels, Output, Stream
+from feedline.iterators.stages.indexed import Gathered
 
 
 @node

@@ -11,18 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline._operators.filter import Selecting, keep_where
-from feedline._traps import refuse_varying_order
+from feedline._operators.filter import keep_where
+from feedline._operators.order_checks import refuse_varying_order
 from feedline.formats.arguments import integer
-from feedline.formats.blocks import Block, Rows
+from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import Gathered
-from feedline.iterators.keys import derive_key
-from feedline.iterators.permutation import uniforms
-from feedline.iterators.plan import UNKNOWN, Gather, Node, Operator, count_upstream, function_name, node
-from feedline.iterators.stream import Chunk, Cursor, Stream
-from feedline.iterators.values import encode_value, identity_of
+from feedline.iterators.checkpoints.json_values import encode_value, identity_of
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, Operator, count_upstream, function_name, node
+from feedline.iterators.plans.permutation import uniforms
+from feedline.iterators.plans.random_keys import derive_key
+from feedline.iterators.runtime.stream import Chunk, Cursor, Stream
+from feedline.iterators.stages.indexed import Gathered
+from feedline.iterators.stages.selecting import Selecting
 
 # Random access counts the members of each stretch of this many positions, and keeps only the counts.
 _STRETCH = 256

@@ -8,12 +8,12 @@ from typing import Any
 
 from feedline._operators.filter import Truth
 from feedline.formats.arguments import integer
-from feedline.iterators.calls import Calls, unpair
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import ENDLESS
-from feedline.iterators.plan import INFINITE, Gather, Node, Operator, function_name, node
-from feedline.iterators.stream import Cursor, Labels, Mark, Output, Relay, Stream
-from feedline.iterators.transforms import EachElement
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import INFINITE, Gather, Node, Operator, function_name, node
+from feedline.iterators.runtime.stream import Cursor, Labels, Mark, Output, Relay, Stream
+from feedline.iterators.runtime.transforms import EachElement
+from feedline.iterators.stages.calls import Calls, unpair
+from feedline.iterators.stages.indexed import ENDLESS
 
 
 @node

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from feedline._operators.filter import Selecting
-from feedline.formats.blocks import Block, Rows
+from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.calls import Calls, unpair
-from feedline.iterators.context import Context
-from feedline.iterators.plan import Operator, node
-from feedline.iterators.stream import Chunk, Cursor, Output, Stream
-from feedline.iterators.transforms import EachElement
-from feedline.iterators.values import decode_value, encode_value, identity_of
+from feedline.iterators.checkpoints.json_values import decode_value, encode_value, identity_of
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Operator, node
+from feedline.iterators.runtime.stream import Chunk, Cursor, Output, Stream
+from feedline.iterators.runtime.transforms import EachElement
+from feedline.iterators.stages.calls import Calls, unpair
+from feedline.iterators.stages.selecting import Selecting
 
 
 @node

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from feedline._sources.in_memory import InMemory
 from feedline.formats.arguments import integer
-from feedline.formats.batching import split_keys
-from feedline.formats.blocks import Block, ListBlock, concatenate
-from feedline.formats.structure import map_leaves
-from feedline.formats.unbatching import as_kept
-from feedline.iterators.context import Context
-from feedline.iterators.pacing import Pacer
-from feedline.iterators.plan import Node, Operator, node
-from feedline.iterators.reader import Reader, Trail
-from feedline.iterators.specs import TensorSpec
-from feedline.iterators.stream import Cursor, Output, Stream
+from feedline.formats.columns.batching import split_keys
+from feedline.formats.columns.blocks import Block, ListBlock, concatenate
+from feedline.formats.columns.trees import map_leaves
+from feedline.formats.columns.unbatching import as_kept
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Node, Operator, node
+from feedline.iterators.plans.specs import TensorSpec
+from feedline.iterators.runtime.buffering import Buffered, Trail
+from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.stream import Cursor, Output, Stream
+from feedline.iterators.stages.in_memory import InMemory
 
 
 @node
@@ -69,7 +69,7 @@ class _Windowing(Stream):
         anchor = None if cursor is None else cursor[0]
         upstream = context.open(stage.input, anchor)
         super().__init__(context.scope, upstream.position // stage.shift + (cursor is not None))
-        self._stage, self._reader = stage, self._own(Reader(upstream, anchor))
+        self._stage, self._reader = stage, self._own(Buffered(upstream, anchor))
         self._trail, self._pacer = Trail(upstream.position, anchor), Pacer()
         # The rows read so far from the start of the next window on.
         self._held: list[Block] = []

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline._operators.filter import Selecting
-from feedline.formats.blocks import Block, Rows, StructBlock, tree_block
-from feedline.formats.structure import leaves, path_text, with_leaves
-from feedline.iterators.context import Context
-from feedline.iterators.gaps import gap_rows
-from feedline.iterators.plan import INFINITE, UNKNOWN, Combiner, Gather, node
-from feedline.iterators.reader import Reader
-from feedline.iterators.stream import Chunk, Cursor, Output, Stream
+from feedline.formats.columns.blocks import Block, Rows, StructBlock, tree_block
+from feedline.formats.columns.trees import describe_path, leaves, with_leaves
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Gather, node
+from feedline.iterators.runtime.buffering import Buffered
+from feedline.iterators.runtime.gaps import gap_rows
+from feedline.iterators.runtime.stream import Chunk, Cursor, Output, Stream
+from feedline.iterators.stages.selecting import Selecting
 
 
 @node
@@ -27,7 +27,7 @@ class Zip(Combiner):
         return "zip"
 
     def settings(self) -> dict[str, Any]:
-        return {"keys": "".join(path_text(path).removeprefix("element") for path, _ in leaves(self.structure))}
+        return {"keys": "".join(describe_path(path).removeprefix("element") for path, _ in leaves(self.structure))}
 
     def spec(self) -> Any:
         return with_leaves(self.structure, [member.spec() for member in self.members])
@@ -68,7 +68,7 @@ class _Zipping(Stream):
         super().__init__(context.scope, 0)
         self._structure = stage.structure
         pairs = zip(stage.members, cursor or [None] * len(stage.members), strict=True)
-        self._readers = [self._own(Reader(context.open(member, at), at)) for member, at in pairs]
+        self._readers = [self._own(Buffered(context.open(member, at), at)) for member, at in pairs]
         self.position = self._readers[0].position
 
     def _produce(self, limit: int) -> Output | None:

@@ -7,18 +7,18 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from feedline._sources.paths import Paths, describe_files
-from feedline.formats.blocks import BLOCK_BYTES, Block, StringBlock, StructBlock, object_array
+from feedline.formats.columns.blocks import BLOCK_BYTES, Block, StringBlock, StructBlock, object_array
 from feedline.formats.errors import DataLossError, InvalidArgumentError
-from feedline.formats.files import path_text
-from feedline.formats.records import RecordFormat
-from feedline.iterators.calls import PAIR
-from feedline.iterators.context import Context
-from feedline.iterators.interleaving import DEFAULT_CYCLE, Interleaving
-from feedline.iterators.plan import AUTOTUNE, Node, Operator, beneath_transparent, node
+from feedline.formats.records.format import RecordFormat
+from feedline.formats.storage.files import path_text
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, beneath_transparent, node
+from feedline.iterators.plans.specs import TensorSpec
 from feedline.iterators.run import probe_spec
-from feedline.iterators.scope import Scope
-from feedline.iterators.specs import TensorSpec
-from feedline.iterators.stream import Cursor, Output, Stream
+from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.stream import Cursor, Output, Stream
+from feedline.iterators.stages.calls import PAIR
+from feedline.iterators.stages.interleaving import DEFAULT_CYCLE, Interleaving
 from feedline.iterators.workers.read_ahead import ReadAhead
 
 _BYTES_AHEAD = 4 * BLOCK_BYTES

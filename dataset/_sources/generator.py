@@ -8,26 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from feedline.formats.blocks import ListBlock
+from feedline.formats.columns.blocks import ListBlock
+from feedline.formats.columns.stacking import as_array
+from feedline.formats.columns.trees import Path, branch_of, copy_arrays, describe_path, outline
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.formats.pickling import content_checksum
-from feedline.formats.stacking import as_array
-from feedline.formats.structure import Path, branch_of, copy_arrays, outline, path_text
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import position_mark
-from feedline.iterators.pacing import Pacer
-from feedline.iterators.plan import Node, function_name, node
+from feedline.iterators.checkpoints.json_values import decode_value, encode_value
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Node, function_name, node
+from feedline.iterators.plans.specs import TensorSpec, spec_from
 from feedline.iterators.run import probe_spec
-from feedline.iterators.specs import TensorSpec, spec_from
-from feedline.iterators.stream import Cursor, Output, Stream
-from feedline.iterators.transforms import going_on, not_the_end
-from feedline.iterators.values import decode_value, encode_value
+from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.stream import Cursor, Output, Stream
+from feedline.iterators.runtime.transforms import not_the_end, resumable_loop
+from feedline.iterators.stages.indexed import position_mark
 
 _READ_SECONDS = 0.01
 
 
 @node
-class Generator(Node):
+class FromGenerator(Node):
     generator: Callable[..., Iterable[Any]]
     arguments: tuple[Any, ...] = ()
     signature: Any = None
@@ -60,7 +60,7 @@ class Generator(Node):
 class _Pulling(Stream):
     """The cursor is (position,), with the iterator's own state after it if it keeps one."""
 
-    def __init__(self, context: Context, plan: Generator, cursor: Cursor) -> None:
+    def __init__(self, context: Context, plan: FromGenerator, cursor: Cursor) -> None:
         super().__init__(context.scope, 0)
         self._plan, self._pacer = plan, Pacer()
         try:
@@ -85,7 +85,7 @@ class _Pulling(Stream):
         items: list[Any] = []
         states: list[Any] = []
         try:
-            for item in going_on(self._iterator):
+            for item in resumable_loop(self._iterator):
                 item = copy_arrays(item) if plan.copies else item
                 item = item if plan.signature is None else _conformed(item, plan.signature, ())
                 if self._stateful:
@@ -123,7 +123,7 @@ class _Pulling(Stream):
             return error.with_traceback(None)
 
 
-def _checked(iterable: Any, plan: Generator) -> Any:
+def _checked(iterable: Any, plan: FromGenerator) -> Any:
     if not hasattr(iterable, "__iter__") and not hasattr(iterable, "__getitem__"):
         raise InvalidArgumentError(
             f"The function of from_generator({function_name(plan.generator)}) returned {iterable!r:.80}. "
@@ -141,7 +141,7 @@ def _conformed(value: Any, spec: Any, path: Path) -> Any:
         value = branch.build(value)
     if not branch.matches(branch_of(value)):
         raise InvalidArgumentError(
-            f"The generator's {path_text(path)} is {outline(value)}, but {outline(spec)} was declared"
+            f"The generator's {describe_path(path)} is {outline(value)}, but {outline(spec)} was declared"
         )
     return branch.build(
         _conformed(child, child_spec, (*path, key))
@@ -155,7 +155,7 @@ def _conformed_leaf(value: Any, spec: TensorSpec, path: Path) -> Any:
     array = as_array(list(value) if isinstance(value, tuple) else value, path)
     if spec.shape is not None and not spec.shape.is_compatible_with(array.shape):
         raise InvalidArgumentError(
-            f"The generator's {path_text(path)} has shape {array.shape}, but {spec} was declared"
+            f"The generator's {describe_path(path)} has shape {array.shape}, but {spec} was declared"
         )
     if isinstance(spec.dtype, np.dtype):
         if array.dtype.kind != "O" or not array.size:
@@ -165,7 +165,7 @@ def _conformed_leaf(value: Any, spec: TensorSpec, path: Path) -> Any:
                 return cast[()]
     elif all(isinstance(item, str | bytes) for item in array.flat):
         return array[()]
-    raise InvalidArgumentError(f"The generator's {path_text(path)} is {value!r:.80}, which does not fit {spec}")
+    raise InvalidArgumentError(f"The generator's {describe_path(path)} is {value!r:.80}, which does not fit {spec}")
 
 
 def make_generator(generator: Any, types: Any, shapes: Any, arguments: tuple[Any, ...], signature: Any) -> Node:
@@ -179,4 +179,4 @@ def make_generator(generator: Any, types: Any, shapes: Any, arguments: tuple[Any
     if types is None and shapes is not None:
         raise InvalidArgumentError("output_shapes needs output_types")
     declared = types if signature is None else signature
-    return Generator(generator, arguments, None if declared is None else spec_from(declared, shapes))
+    return FromGenerator(generator, arguments, None if declared is None else spec_from(declared, shapes))

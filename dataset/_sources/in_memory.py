@@ -1,58 +1,23 @@
-"""`from_tensors`, `from_tensor_slices`, and the datasets that stand for windows."""
+"""`from_tensors` and `from_tensor_slices`."""
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from feedline.formats.blocks import ArrayBlock, Block, KeptBlock, Selection
+from feedline.formats.columns.blocks import ArrayBlock, KeptBlock
+from feedline.formats.columns.dataframes import frame_columns
+from feedline.formats.columns.stacking import UnevenListError, as_array
+from feedline.formats.columns.trees import describe_path, leaves, map_leaves
+from feedline.formats.columns.unbatching import rows_of
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.frames import frame_columns
 from feedline.formats.pickling import dumps
-from feedline.formats.stacking import UnevenListError, as_array
-from feedline.formats.structure import leaves, map_leaves, path_text
-from feedline.formats.unbatching import rows_of
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import Counted
-from feedline.iterators.plan import Gather, Node, node
-from feedline.iterators.specs import spec_of, without_first_axis
-from feedline.iterators.stream import Cursor, Stream
-
-
-@node
-class InMemory(Node):
-    """Elements that are all at hand, in a block that may be handed out any number of times."""
-
-    block: Block
-
-    @property
-    def name(self) -> str:
-        return "elements"
-
-    def settings(self) -> dict[str, Any]:
-        return {"count": len(self.block)}
-
-    def spec(self) -> Any:
-        return spec_of(self.block.slice(0, 1).elements()[0], sizes_hold=False)
-
-    def cardinality(self) -> int:
-        return len(self.block)
-
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        return Counted(context, cursor, len(self.block), lambda a, b: Selection(self.block, np.arange(a, b)))
-
-    def indexable(self) -> bool:
-        return True
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        return lambda positions: Selection(self.block, positions)
-
-    def whole(self) -> Block | None:
-        return self.block
+from feedline.iterators.plans.nodes import Node, node
+from feedline.iterators.plans.specs import spec_of, without_first_axis
+from feedline.iterators.stages.in_memory import InMemory
 
 
 @node
@@ -64,7 +29,7 @@ class Tensors(InMemory):
         return "from_tensors"
 
     def settings(self) -> dict[str, Any]:
-        shapes = sorted((path_text(path), getattr(leaf, "shape", ())) for path, leaf in leaves(self.data))
+        shapes = sorted((describe_path(path), getattr(leaf, "shape", ())) for path, leaf in leaves(self.data))
         return {"shapes": " ".join(f"{path.removeprefix('element')}{tuple(shape)}" for path, shape in shapes)}
 
     def content_key(self) -> str:

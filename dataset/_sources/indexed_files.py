@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline._operators.permute import Permute
+from feedline._operators.full_shuffle import Permute
 from feedline._sources.files import Files, keyed, path_of
-from feedline.formats.blocks import Block, Rows
-from feedline.formats.framings import FixedFraming
-from feedline.formats.random_access import Catalog, RecordFetcher
-from feedline.iterators.context import Context
-from feedline.iterators.plan import UNKNOWN, Gather, Node, node, walk
+from feedline.formats.columns.blocks import Block, Rows
+from feedline.formats.fixed_length import FixedFraming
+from feedline.formats.records.random_access import Catalog, RecordFetcher
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, node, walk
 from feedline.iterators.run import Program
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from feedline._operators.permute import Permute
-from feedline._sources.in_memory import InMemory
-from feedline.formats.blocks import StringBlock, object_array
-from feedline.formats.files import base_name, expand_paths, file_sizes, file_versions, path_text
-from feedline.formats.urls import revealed
-from feedline.iterators.keys import seed_argument
-from feedline.iterators.plan import Node, node
-from feedline.iterators.specs import TensorSpec
+from feedline._operators.full_shuffle import Permute
+from feedline.formats.columns.blocks import StringBlock, object_array
+from feedline.formats.storage.files import base_name, expand_paths, file_sizes, file_versions, path_text
+from feedline.formats.storage.urls import revealed
+from feedline.iterators.plans.nodes import Node, node
+from feedline.iterators.plans.random_keys import seed_argument
+from feedline.iterators.plans.specs import TensorSpec
+from feedline.iterators.stages.in_memory import InMemory
 
 
 @node

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.arguments import integer
-from feedline.formats.blocks import ArrayBlock, Block
+from feedline.formats.columns.blocks import ArrayBlock, Block
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.context import Context
-from feedline.iterators.indexed import ENDLESS, Counted
-from feedline.iterators.pacing import MAX_ROWS
-from feedline.iterators.plan import INFINITE, Gather, Node, node
-from feedline.iterators.specs import TensorSpec
-from feedline.iterators.stream import Cursor, Stream
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import INFINITE, Gather, Node, node
+from feedline.iterators.plans.specs import TensorSpec
+from feedline.iterators.runtime.pacing import MAX_ROWS
+from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.stages.indexed import ENDLESS, Counted
 
 _INT64 = range(-(1 << 63), 1 << 63)
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from feedline._operators.map import Map
 from feedline._sources.range import Range
+from feedline.formats.columns.trees import copy_arrays
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.pickling import content_checksum
-from feedline.formats.structure import copy_arrays
-from feedline.iterators.plan import Node, node
-from feedline.iterators.workers.parallelism import SERIAL
+from feedline.iterators.plans.nodes import Node, node
+from feedline.iterators.plans.parallelism import SERIAL
 
 
 @dataclass(eq=False)

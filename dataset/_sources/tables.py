@@ -10,13 +10,13 @@ from itertools import islice
 from typing import Any
 
 from feedline._sources.files import Files, Reading
-from feedline._sources.in_memory import InMemory
 from feedline.formats.errors import DataLossError, FailedPreconditionError
-from feedline.formats.records import OnDamage, RecordFormat
-from feedline.iterators.context import Context
+from feedline.formats.records.format import OnDamage, RecordFormat
 from feedline.iterators.one_shot import OneShotIterator
-from feedline.iterators.plan import Node, node, walk
-from feedline.iterators.stream import Cursor, Stream
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Node, node, walk
+from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.stages.in_memory import InMemory
 
 # Given a format, paths and what to do about damage: the format to read all the files with, and a record's spec.
 Learn = Callable[[Any, Iterator[str], OnDamage], tuple[RecordFormat, Any]]

@@ -13,15 +13,15 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from feedline._dataset import Dataset, _dataset
-from feedline._sources.generator import Generator
+from feedline._sources.generator import FromGenerator
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.context import Context
 from feedline.iterators.iterator import Iterator
-from feedline.iterators.keys import derive_key
 from feedline.iterators.one_shot import OneShotIterator
-from feedline.iterators.plan import node, walk
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import node, walk
+from feedline.iterators.plans.random_keys import derive_key
 from feedline.iterators.run import Program, Run
-from feedline.iterators.stream import Cursor, Output, Relay, Stream
+from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -93,7 +93,7 @@ class _Pass(OneShotIterator[T_co]):
 
 
 @node
-class _PlainReader(Generator):
+class _PlainReader(FromGenerator):
     """A user's own reader. A restore replays it, so the readers that it calls must start as they did before."""
 
     makes_children = True

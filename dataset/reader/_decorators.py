@@ -9,13 +9,13 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from feedline._dataset import Dataset, ExecutorName, _dataset
-from feedline._operators.samples import LaterCall, ListBatch
-from feedline._sources.in_memory import InMemory
 from feedline.formats.arguments import function, integer
-from feedline.formats.blocks import ListBlock
+from feedline.formats.columns.blocks import ListBlock
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.plan import AUTOTUNE
+from feedline.iterators.plans.nodes import AUTOTUNE
+from feedline.iterators.stages.in_memory import InMemory
 from feedline.reader._conversion import AnyReader, Reader, dataset_of, reader_of
+from feedline.reader._nodes import LaterCall, ListBatch
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

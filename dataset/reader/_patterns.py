@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any
 
-from feedline.formats.urls import is_web
+from feedline.formats.storage.urls import is_web
 
 
 def split_patterns(paths: Any) -> Any:

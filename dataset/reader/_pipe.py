@@ -12,9 +12,9 @@ from functools import partial
 from typing import IO, Any
 
 from feedline.formats.arguments import integer
-from feedline.formats.compression import decompress
 from feedline.formats.errors import DataLossError, InvalidArgumentError
-from feedline.formats.streams import StreamDamage
+from feedline.formats.storage.byte_streams import StreamDamage
+from feedline.formats.storage.compression import decompress
 
 _ERROR_BYTES = 4000
 

@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from feedline.formats.blocks import object_array
+from feedline.formats.columns.blocks import object_array
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 
 

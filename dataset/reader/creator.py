@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline._archives import RecordIODataset
 from feedline._dataset import Dataset
-from feedline._file_datasets import TextLineDataset
+from feedline._files.records import RecordIODataset, TextLineDataset
 from feedline.formats.arguments import function
 from feedline.reader._cloud import cloud_reader
 from feedline.reader._conversion import Reader, reader_of

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "The kernels need a little-endian processor. Their Python twins run everywhere."
+#error "The kernels need a little-endian processor. Their Python versions run everywhere."
 #endif
 
 #if defined(__GNUC__)

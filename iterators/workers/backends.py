@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from functools import cached_property
 
-from feedline.formats.blocks import Block
+from feedline.formats.columns.blocks import Block
 from feedline.formats.errors import WorkerError
-from feedline.iterators.plan import AUTOTUNE
-from feedline.iterators.scope import Scope
-from feedline.iterators.transforms import Job, Result
+from feedline.iterators.plans.nodes import AUTOTUNE
+from feedline.iterators.plans.parallelism import Parallelism, usable_cores
+from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.transforms import Job, Result
 from feedline.iterators.workers.channel import Broadcast
 from feedline.iterators.workers.dispatch import Backend
-from feedline.iterators.workers.parallelism import Parallelism, usable_cores
+from feedline.iterators.workers.messages import Parcel, load_job, pack_job, pack_task, run_task, unpack_result
 from feedline.iterators.workers.processes import ProcessBackend
-from feedline.iterators.workers.shipping import Parcel, load_job, pack_job, pack_task, run_task, unpack_result
 
 
 def open_backend(scope: Scope, job: Job, parallelism: Parallelism, stage: str) -> tuple[Backend, int]:

@@ -14,7 +14,7 @@ from weakref import finalize
 
 import numpy as np
 
-from feedline.iterators.workers.shipping import Parcel
+from feedline.iterators.workers.messages import Parcel
 
 # The pickle's size, and how many buffers follow it.
 _HEADER = struct.Struct("<QQ")

@@ -8,16 +8,16 @@ from functools import partial
 from time import perf_counter, thread_time
 from typing import Protocol
 
-from feedline.formats.blocks import BLOCK_BYTES, Block
-from feedline.iterators.context import Context
-from feedline.iterators.pacing import Pacer
-from feedline.iterators.plan import AUTOTUNE
-from feedline.iterators.scope import Scope
-from feedline.iterators.stream import Chunk, Stream
-from feedline.iterators.transforms import Job, Result, join_results
-from feedline.iterators.workers.parallelism import BYTE_BUDGET, Parallelism, usable_cores
+from feedline.formats.columns.blocks import BLOCK_BYTES, Block
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import AUTOTUNE
+from feedline.iterators.plans.parallelism import BYTE_BUDGET, Parallelism, usable_cores
+from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.stream import Chunk, Stream
+from feedline.iterators.runtime.transforms import Job, Result, join_results
+from feedline.iterators.workers.autotune import ThreadTuner
 from feedline.iterators.workers.threads import Task, ThreadPool
-from feedline.iterators.workers.tuning import ThreadTuner
 
 # Long enough to hide the hand-over, and short enough to share out the end of an epoch.
 _TASK_SECONDS = {"thread": 0.02, "process": 0.025, "ray": 0.1}

@@ -20,17 +20,17 @@ from typing import Any
 from weakref import WeakSet
 
 from feedline.formats import kernels
-from feedline.formats.blocks import Block, ListBlock
+from feedline.formats.columns.blocks import Block, ListBlock
 from feedline.formats.errors import WorkerError
-from feedline.iterators.scope import Cancelled, Scope
-from feedline.iterators.transforms import Result, join_results
+from feedline.iterators.runtime.cancellation import Cancelled, Scope
+from feedline.iterators.runtime.transforms import Result, join_results
 from feedline.iterators.workers.channel import Broadcast, connected_pair, receive, send
-from feedline.iterators.workers.serve import IDLE_SECONDS
-from feedline.iterators.workers.shipping import Parcel, pack, pack_task, unpack_error, unpack_result
+from feedline.iterators.workers.messages import Parcel, pack, pack_task, unpack_error, unpack_result
+from feedline.iterators.workers.worker_main import IDLE_SECONDS
 
 _PROGRAM = (
     "import sys; connection, lifeline = map(int, sys.argv[1:3]); sys.path[:] = sys.argv[3:]; del sys.argv[1:]; "
-    "from feedline.iterators.workers.serve import serve; serve(connection, lifeline)"
+    "from feedline.iterators.workers.worker_main import serve; serve(connection, lifeline)"
 )
 # Each worker would otherwise start a thread for every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

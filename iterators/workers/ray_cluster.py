@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from feedline.formats.arguments import require
 from feedline.formats.errors import FailedPreconditionError, WorkerError
-from feedline.formats.extras import require
-from feedline.iterators.plan import AUTOTUNE
-from feedline.iterators.scope import Scope
-from feedline.iterators.workers.parallelism import Parallelism
+from feedline.iterators.plans.nodes import AUTOTUNE
+from feedline.iterators.plans.parallelism import Parallelism
+from feedline.iterators.runtime.cancellation import Scope
 
 # Tasks hold no stream state, so Ray may run one again wherever a worker or a node is lost.
 _RETRIES = 3

@@ -6,14 +6,14 @@ import threading
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 
-from feedline.formats.blocks import concatenate
-from feedline.iterators.context import Context
-from feedline.iterators.pacing import Pacer
-from feedline.iterators.plan import AUTOTUNE
-from feedline.iterators.reader import joined_mark
-from feedline.iterators.scope import Cancelled, Scope, join_briefly, start_thread
-from feedline.iterators.stream import Chunk, Output, Stream
-from feedline.iterators.workers.parallelism import BYTE_BUDGET
+from feedline.formats.columns.blocks import concatenate
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import AUTOTUNE
+from feedline.iterators.plans.parallelism import BYTE_BUDGET
+from feedline.iterators.runtime.buffering import joined_mark
+from feedline.iterators.runtime.cancellation import Cancelled, Scope, join_briefly, start_thread
+from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.stream import Chunk, Output, Stream
 
 _FIRST_DEPTH = 4
 _MAX_DEPTH = 64

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from time import perf_counter, thread_time
 from typing import Generic, TypeVar
 
-from feedline.iterators.scope import Cancelled, Scope, join_briefly, start_thread
+from feedline.iterators.runtime.cancellation import Cancelled, Scope, join_briefly, start_thread
 
 T = TypeVar("T")
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from feedline.formats.blocks import ArrayBlock, ListBlock, RaggedBlock, StringBlock, object_array
+from feedline.formats.columns.blocks import ArrayBlock, ListBlock, RaggedBlock, StringBlock, object_array
+from feedline.formats.columns.origins import pack_origins
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.origins import pack_origins
 from feedline.formats.raw import RawDecoder, decode_raw
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from record_reading import read, read_every_way
 
-from feedline.formats import lines
-from feedline.formats.blocks import BLOCK_BYTES
+from feedline.formats import text_layout as lines
+from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.text import TextFormat
 

@@ -11,7 +11,7 @@ import pytest
 from record_reading import read, read_every_way
 
 from feedline.formats import kernels
-from feedline.formats.blocks import BLOCK_BYTES
+from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from feedline.formats.tfrecord import TFRecordFormat, TFRecordWriter
 

@@ -1,4 +1,4 @@
-"""Builds the C kernels with AddressSanitizer and UBSan, and compares them with their twins on random calls.
+"""Builds the C kernels with AddressSanitizer and UBSan, and compares them with the Python ones on random calls.
 
 A finding names a kernel and a seed; `--kernel NAME --seed N` starts from that call again. Keep its input as a test.
 """

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import feedline as fl
-from feedline.iterators.state import VERSION
+from feedline.iterators.checkpoints.state import VERSION
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 import golden_cases as cases

@@ -1,4 +1,4 @@
-"""Random calls of every kernel, good and bad, to compare the C kernels with their twins. The fuzzer uses them too."""
+"""Random calls of every kernel, good and bad, to compare C with Python. The fuzzer uses them too."""
 
 import functools
 import os
@@ -7,9 +7,9 @@ from random import Random
 
 import numpy as np
 
-from feedline.formats import twins
-from feedline.formats.kernel_codes import ANY_COUNT, ColumnSpec, Kind
-from feedline.formats.protobuf import delimited, varint
+from feedline.formats.kernels import python as python_kernels
+from feedline.formats.kernels.codes import ANY_COUNT, ColumnSpec, Kind
+from feedline.formats.kernels.protobuf import delimited, varint
 
 NAMES = ["", "a", "b", "a\0", "label", "é", "12345678", "123456789", "long/name/1/of/feature", "long/name/2/of/feature"]
 TEXT = [b"a", b"hello, world", b"\n", b"\r\n", b"\r", b"\0", "é€😀".encode()]
@@ -99,11 +99,11 @@ def _parse_examples(rng: Random):
 
 
 def _split_tfrecords(rng: Random):
-    data = b"".join(twins.frame_tfrecord(rng.randbytes(rng.randrange(40))) for _ in range(rng.randrange(5)))
+    data = b"".join(python_kernels.frame_tfrecord(rng.randbytes(rng.randrange(40))) for _ in range(rng.randrange(5)))
     if rng.random() < 0.2:
         # A false length with a true checksum. A frame ends with the checksum of its payload.
         length = struct.pack("<Q", rng.choice([(1 << 64) - rng.randint(1, 20), 1 << 63, 1 << 32, 50]))
-        data += length + twins.frame_tfrecord(length)[-4:] + rng.randbytes(rng.randrange(20))
+        data += length + python_kernels.frame_tfrecord(length)[-4:] + rng.randbytes(rng.randrange(20))
     return _exact(mutated(rng, data) if rng.random() < 0.5 else data), rng.choice([0, 20, 1 << 30, (1 << 64) - 1])
 
 
@@ -245,5 +245,5 @@ def outcome(module, name: str, arguments) -> object:
 
 def compare(native, name: str, seed: int) -> None:
     arguments = ARGUMENTS[name](Random(seed))
-    got, expected = outcome(native, name, arguments), outcome(twins, name, arguments)
+    got, expected = outcome(native, name, arguments), outcome(python_kernels, name, arguments)
     assert got == expected, f"{name}, seed {seed}: {arguments}\nC: {got}\nPython: {expected}"

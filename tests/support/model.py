@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from pipelines import checksum, tokens
 
-from feedline.formats.hashing import draw
-from feedline.iterators.keys import derive_key
+from feedline.formats.kernels.python import draw
+from feedline.iterators.plans.random_keys import derive_key
 
 END = object()
 

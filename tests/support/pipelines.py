@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.iterators.pacing import Pacer
+from feedline.iterators.runtime.pacing import Pacer
 
 D = fl.Dataset
 

@@ -4,9 +4,9 @@ import json
 from typing import Any, NamedTuple
 from unittest import mock
 
-from feedline.formats import streams
-from feedline.formats.blocks import ListBlock
+from feedline.formats.columns.blocks import ListBlock
 from feedline.formats.errors import DataLossError
+from feedline.formats.storage import byte_streams as streams
 
 
 class Reading(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from record_reading import read
 
-from feedline.formats.example import parse_example
-from feedline.formats.example_encoding import encode_example
-from feedline.formats.example_reading import read_example
-from feedline.formats.features import FixedLenFeature, VarLenFeature
-from feedline.formats.kernel_codes import Kind
-from feedline.formats.protobuf import MalformedError
+from feedline.formats.example.encoding import encode_example
+from feedline.formats.example.features import FixedLenFeature, VarLenFeature
+from feedline.formats.example.parsing import parse_example
+from feedline.formats.kernels.codes import Kind
+from feedline.formats.kernels.example_reader import read_example
+from feedline.formats.kernels.protobuf import MalformedError
 from feedline.formats.tfrecord import TFRecordFormat, TFRecordWriter
 
 with warnings.catch_warnings(action="ignore"):

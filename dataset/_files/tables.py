@@ -1,0 +1,225 @@
+"""The sources of tables: CSV, Parquet and JSON Lines. pyarrow is imported when one that needs it is built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from feedline._files.records import FileDataset, indexed
+from feedline._sources.files import Files
+from feedline._sources.paths import Paths
+from feedline._sources.tables import Learn, TableFiles
+from feedline.formats.errors import DataLossError, InvalidArgumentError, MissingFileError
+from feedline.formats.json_lines import JsonLinesFormat, JsonLinesFraming
+from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES, OnDamage, RecordFormat
+from feedline.formats.text import TextFormat
+from feedline.iterators.plans.nodes import Node, walk
+from feedline.iterators.plans.specs import TensorSpec
+
+if TYPE_CHECKING:
+    from feedline.formats.csv.format import CsvFormat
+    from feedline.formats.parquet import ParquetFormat
+
+
+class CsvDataset(FileDataset[Any]):
+    """The rows of CSV files: dicts named by the header, or tuples if `record_defaults` is a list.
+
+    An entry of `record_defaults` is a column's default, which sets its type too, or a dtype for a required column.
+    Other columns are int64, float64 or str, as the start of the first file shows, and an empty number is None. The
+    delimiter, the encoding, `decimal` and `thousands` are detected unless they are given.
+
+    >>> from pathlib import Path
+    >>> _ = Path("prices.csv").write_text("item;price\\ntea;2,5\\nrice;\\n")
+    >>> [(row["item"], row["price"] and float(row["price"])) for row in fl.CsvDataset("prices.csv")]
+    [('tea', 2.5), ('rice', None)]
+    >>> next(iter(fl.CsvDataset("prices.csv", ["", 0.0], header=True).batch(2)))
+    (array(['tea', 'rice'], dtype=object), array([2.5, 0. ], dtype=float32))
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        record_defaults: Sequence[Any] | Mapping[str, Any] | None = None,
+        *,
+        header: bool | None = None,
+        field_delim: str | None = None,
+        use_quote_delim: bool = True,
+        na_value: str | Sequence[str] = "",
+        select_cols: Sequence[int | str] | None = None,
+        encoding: str | None = None,
+        column_names: Sequence[str] | None = None,
+        skip_header_lines: int | None = None,
+        decimal: str | None = None,
+        thousands: str | None = None,
+        compression_type: str | None = None,
+        with_keys: bool = False,
+        num_parallel_reads: int | None = None,
+        on_corrupt: str = "error",
+        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        buffer_size: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        from feedline.formats.csv.format import CsvFormat
+        from feedline.formats.csv.options import csv_options
+
+        options = csv_options(
+            record_defaults,
+            header=header,
+            field_delim=field_delim,
+            use_quote_delim=use_quote_delim,
+            na_value=na_value,
+            select_cols=select_cols,
+            encoding=encoding,
+            column_names=column_names,
+            skip_header_lines=skip_header_lines,
+            decimal=decimal,
+            thousands=thousands,
+        )
+        super().__init__(
+            filenames,
+            CsvFormat(options, compression_type, max_record_bytes),
+            tuple(TensorSpec((), column.dtype) for column in options.declared.values()) if options.listed else None,
+            with_keys=with_keys,
+            num_parallel_reads=num_parallel_reads,
+            on_corrupt=on_corrupt,
+        )
+        if not options.listed:
+            self._plan = _learning(self._plan, _learn_csv, independent=False)
+        elif not all(column.is_text for column in options.declared.values()) and _may_look_ahead(self._plan):
+            self._plan = _learning(self._plan, _learn_numerals, independent=False)
+
+
+class ParquetDataset(FileDataset[dict[str, Any]]):
+    """The rows of Parquet files, as dicts of the `columns` named, or of all. Values keep their types; a null is None.
+
+    >>> fl.Dataset.from_tensor_slices({"id": [1, 2], "word": ["a", "b"]}).write_parquet("words.parquet")
+    >>> next(iter(fl.ParquetDataset("words.parquet").batch(2)))
+    {'id': array([1, 2]), 'word': array(['a', 'b'], dtype=object)}
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        with_keys: bool = False,
+        num_parallel_reads: int | None = None,
+        on_corrupt: str = "error",
+        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        buffer_size: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        from feedline.formats.parquet import ParquetFormat, check_columns
+
+        super().__init__(
+            filenames,
+            ParquetFormat(check_columns(columns), max_record_bytes),
+            None,
+            with_keys=with_keys,
+            num_parallel_reads=num_parallel_reads,
+            on_corrupt=on_corrupt,
+        )
+        self._plan = _learning(self._plan, _learn_parquet, independent=True)
+
+
+class JsonLinesDataset(FileDataset[dict[str, Any]]):
+    """The objects of JSON Lines files, as the dicts that `json.loads` gives. Blank lines are skipped.
+
+    >>> from pathlib import Path
+    >>> _ = Path("data.jsonl").write_text('{"text": "hi", "ids": [1, 2]}\\n')
+    >>> list(fl.JsonLinesDataset("data.jsonl"))
+    [{'text': 'hi', 'ids': [1, 2]}]
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        *,
+        compression_type: str | None = None,
+        encoding: str = "utf-8",
+        with_keys: bool = False,
+        num_parallel_reads: int | None = None,
+        on_corrupt: str = "error",
+        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
+        index: bool = False,
+        index_dir: Any = None,
+        buffer_size: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        if encoding is None:
+            raise InvalidArgumentError("JSON is text, so encoding cannot be None; TextLineDataset gives lines as bytes")
+        lines = TextFormat(compression_type, encoding, 0, max_record_bytes, skip_blank_lines=True)
+        super().__init__(
+            filenames,
+            JsonLinesFormat(lines),
+            None,
+            with_keys=with_keys,
+            num_parallel_reads=num_parallel_reads,
+            on_corrupt=on_corrupt,
+            framing=indexed(index, JsonLinesFraming(lines)),
+            index_dir=index_dir,
+        )
+
+
+def decode_csv(
+    line: Any,
+    record_defaults: Sequence[Any],
+    field_delim: str = ",",
+    *,
+    use_quote_delim: bool = True,
+    na_value: str | Sequence[str] = "",
+) -> tuple[Any, ...]:
+    """One CSV row as a tuple of values, or a list or batch of rows as a tuple of arrays.
+
+    >>> fl.decode_csv('"Smith, J",', ["", "unknown"])
+    ('Smith, J', 'unknown')
+    >>> fl.decode_csv(["1,2", "3,"], [0, -1])
+    (array([1, 3]), array([ 2, -1]))
+    """
+    from feedline.formats.csv.decoder import CsvDecoder
+
+    return CsvDecoder(record_defaults, field_delim, use_quote_delim, na_value).decode_now(line)
+
+
+def _learning(files: Node, learn: Learn, *, independent: bool) -> Node:
+    assert isinstance(files, Files)
+    return TableFiles(files.input, files.reading, files.parallel_reads, learn, independent)
+
+
+def _may_look_ahead(files: Node) -> bool:
+    """Whether there may be several paths, and taking the first an extra time uses up no generator."""
+    names = files.inputs[0]
+    if isinstance(names, Paths):
+        return names.cardinality() > 1
+    return not any(stage.on_demand for stage in walk(names))
+
+
+def _learn_csv(csv: CsvFormat, paths: Iterator[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:
+    """A file with a header and no rows says nothing of types or numbers, so the next is asked."""
+    found = None
+    for path in paths:
+        found = csv.survey(path, on_damage) or found
+        if found and not found.guessed:
+            csv = replace(csv, known=csv.known._replace(schema=found.schema, precedent=found.precedent))
+            if found.precedent:
+                break
+    if found is None:
+        return csv, None
+    spec = {key: TensorSpec((), column.dtype) for key, column in found.schema.items()}
+    return csv, spec if csv.options.gives_dicts else tuple(spec.values())
+
+
+def _learn_numerals(csv: CsvFormat, paths: Iterator[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:
+    """Declared columns can be read without the first file, so its faults are left to the pass that reads it."""
+    with suppress(DataLossError, MissingFileError):
+        return _learn_csv(csv, paths, on_damage)
+    return csv, None
+
+
+def _learn_parquet(parquet: ParquetFormat, paths: Iterator[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:
+    from feedline.formats.columns.from_arrow import spec_of_type
+
+    fields = next(filter(None, (parquet.fields(path, on_damage) for path in paths)), None)
+    return parquet, fields and {field.name: spec_of_type(field.type, TensorSpec) for field in fields}

@@ -1,0 +1,1 @@
+"""`DataLoader`: PyTorch's way of loading, as plans for the engine. Only the `torch_` modules import torch."""

@@ -1,0 +1,304 @@
+"""`DataLoader` and `MapDataset`: PyTorch's way of loading, with NumPy batches. Each epoch is a plan for the engine."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Generic, Self, TypeVar
+
+from feedline._loader.fetch import Fetch, FetchByIndex, FetchInTurn, FetchMapped, Turn, collate_numpy, unchanged
+from feedline._loader.nodes import Load, SeededIterator, with_workers, without_last_maps
+from feedline._loader.order import Order, checked_order
+from feedline._loader.samplers import SamplerState
+from feedline._operators.batch import Batch
+from feedline._sources.range import Range
+from feedline.formats.arguments import function, integer
+from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.checkpoints.state import State, seal, unseal
+from feedline.iterators.plans.nodes import Node, walk
+from feedline.iterators.plans.random_keys import derive_key, draw_entropy
+from feedline.iterators.runtime.transforms import Job
+from feedline.iterators.workers.round_robin import Crew
+
+T_co = TypeVar("T_co", covariant=True)
+U = TypeVar("U")
+
+_KIND = "data loader"
+
+
+class MapDataset(Generic[T_co]):
+    """A base class for datasets with `__len__` and `__getitem__`. `a + b` has the items of one, then the other.
+
+    >>> class Squares(fl.MapDataset):
+    ...     def __len__(self): return 3
+    ...     def __getitem__(self, index): return index * index
+    >>> list(Squares() + Squares())
+    [0, 1, 4, 0, 1, 4]
+    """
+
+    def __len__(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define __len__")
+
+    def __getitem__(self, index: int) -> T_co:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+
+    def __add__(self, other: MapDataset[U] | Sequence[U]) -> MapDataset[T_co | U]:
+        if not (hasattr(other, "__len__") and hasattr(other, "__getitem__")):
+            return NotImplemented
+        return _Joined([*_parts(self), *_parts(other)])
+
+
+class _Joined(MapDataset[Any]):
+    def __init__(self, datasets: list[Any]) -> None:
+        self.datasets = datasets
+        self._starts = [0, *accumulate(map(len, datasets))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Any:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"Index {index} is out of range for a dataset of {len(self)} items")
+        position = index % len(self)
+        part = bisect_right(self._starts, position) - 1
+        return self.datasets[part][position - self._starts[part]]
+
+
+def _parts(dataset: Any) -> list[Any]:
+    return dataset.datasets if isinstance(dataset, _Joined) else [dataset]
+
+
+class DataLoader(Generic[T_co]):
+    """Batches of a map-style dataset or a `Dataset`, as NumPy arrays. Each iteration is a new epoch.
+
+    Workers are processes. With a `seed`, the global generators of Python, NumPy and torch are seeded for each batch,
+    so random augmentation is the same for any number of workers, and after a restore.
+
+    >>> loader = fl.DataLoader([(0.5, "a"), (1.5, "b"), (2.5, "c")], batch_size=2)
+    >>> [(x.tolist(), y.tolist()) for x, y in loader]
+    [([0.5, 1.5], ['a', 'b']), ([2.5], ['c'])]
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        *,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        drop_last: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        order = checked_order(dataset, batch_size, shuffle, sampler, batch_sampler, drop_last)
+        if order.iterable:
+            raise InvalidArgumentError(
+                "fl.DataLoader takes a map-style dataset or a Dataset. For an IterableDataset, use "
+                "feedline.torch.DataLoader, or wrap it with Dataset.from_generator."
+            )
+        self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
+        self.batch_size, self.drop_last = order.batch_size, order.drop_last
+        default = collate_numpy if order.batched else unchanged
+        self.collate_fn = default if collate_fn is None else function("collate_fn", collate_fn)
+        self.num_workers = integer("num_workers", num_workers, 0)
+        self._begin(order, seed)
+
+    def _begin(self, order: Order, seed: int | None) -> None:
+        self._order = order
+        self.seed = self._order_seed = None if seed is None else integer("seed", seed)
+        self._worker_seed: int | None = None
+        self._next_epoch: int = (order.dataset._epoch or 0) if order.streamed else 0
+        # The latest epoch that was started or restored.
+        self._current: _Epoch | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress, or once that has ended, the next."""
+        return self._next_epoch - (self._current is not None and not self._current.ended)
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch."""
+        return self._order.batch_count()
+
+    def __iter__(self) -> LoaderIterator:
+        """Goes on from a state that was just loaded, and otherwise starts the next epoch."""
+        current = self._current
+        if current is None or current.claimed:
+            order_seed = self._fixed_order_seed()
+            self._worker_seed = self._next_worker_seed()
+            crew = None
+            if current is not None and current.crew is not None and current.crew.persistent:
+                current.iterator.close()
+                crew = current.crew
+            current = self._current = self._open(self._next_epoch, order_seed, self._worker_seed, crew)
+            self._next_epoch += 1
+        current.claimed = True
+        return LoaderIterator(current, self._order)
+
+    def state_dict(self) -> State:
+        """The place after the last batch of the latest iteration, as a small dict of plain JSON."""
+        current, order_seed = self._current, self._fixed_order_seed()
+        started = current is not None and not current.ended
+        if current is None or current.ended:
+            current = self._open(self._next_epoch, order_seed, self._worker_seed)
+        place = current.iterator.state_dict()
+        # Once a sampler's first batch has been delivered, the iterator's state holds the sampler's.
+        sampler = None if self._order.sampled and place["cursor"] is not None else self._sampler_state().save()
+        # Seeds are text, because not every JSON parser keeps 64 bits.
+        seeds = [None if seed is None else str(seed) for seed in (order_seed, self._worker_seed)]
+        return seal(_KIND, {"started": started, "seeds": seeds, "sampler": sampler, "iterator": place})
+
+    def load_state_dict(self, state: State) -> None:
+        """The next iteration goes on from the saved place. After a `CheckpointError`, the loader is as it was."""
+        fields = unseal(_KIND, state)
+        epoch, order_seed = fields["iterator"]["epoch"], int(fields["seeds"][0])
+        worker_seed = None if fields["seeds"][1] is None else int(fields["seeds"][1])
+        samplers = self._sampler_state()
+        before, restored = samplers.save(), self._open(epoch, order_seed, worker_seed)
+        try:
+            restored.iterator.load_state_dict(fields["iterator"])
+            if fields["sampler"] is not None:
+                samplers.load(fields["sampler"])
+        except BaseException:
+            restored.iterator.close()
+            samplers.load(before)
+            raise
+        self.close()
+        self._order_seed, self._worker_seed, self._next_epoch = order_seed, worker_seed, epoch + fields["started"]
+        self._current = restored if fields["started"] else None
+        if not fields["started"]:
+            restored.iterator.close()
+
+    def close(self) -> None:
+        """Ends the iteration in progress and stops the workers. The loader can still be saved, and iterated again."""
+        if (current := self._current) is not None:
+            current.claimed = True
+            current.iterator.close()
+            if current.crew is not None:
+                current.crew.stop()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts at the next epoch, with workers of its own."""
+        return vars(self) | {"_current": None}
+
+    def _open(self, epoch: int, order_seed: int, worker_seed: int | None, crew: Crew | None = None) -> _Epoch:
+        """Starts nothing yet."""
+        order = self._order
+        arguments: dict[str, Any] = {}
+        if order.streamed:
+            requests, functions = without_last_maps(order.dataset._plan)
+            if self.num_workers and not functions:
+                requests = with_workers(requests, self.num_workers)
+            requests = order.shuffled(requests, order_seed)
+            if not functions and (direct := self._without_loading(requests)) is not None:
+                return _Epoch(SeededIterator(direct, epoch, order_seed), None)
+            shards = tuple(shard for stage in walk(requests) if (shard := stage.deals_out()))
+            fetch: Fetch = FetchMapped(functions, self._collation(), order.batched, self.seed, shards)
+            requests = order.grouped(requests)
+        else:
+            requests, fetch, arguments = self._requests(epoch, order_seed)
+        if crew is None and self.num_workers and (not order.streamed or fetch.dataset or self._has_work_for_workers()):
+            crew = self._new_crew(fetch, worker_seed)
+        plan = self._finished(Load(requests, fetch, crew, {"seed": self.seed} | arguments))
+        return _Epoch(SeededIterator(plan, epoch, order_seed), crew)
+
+    def _requests(self, epoch: int, order_seed: int) -> tuple[Node, Fetch, dict[str, Any]]:
+        """What is asked for, what makes a batch of it, and what else a checkpoint must agree on."""
+        order = self._order
+        collate = self._collation()
+        batching: dict[str, Any] = {"batch_size": order.batch_size, "drop_last": order.drop_last}
+        if order.iterable:
+            copies = max(1, self.num_workers)
+            in_turn = FetchInTurn(order.dataset, collate, self.seed, order.batch_size, order.drop_last, copies)
+            return Range(0, None, 1), in_turn, batching | {"copies_of_the_iterable": copies}
+        fetch = FetchByIndex(order.dataset, collate, order.batched, self.seed)
+        fetch.shortcut = self._shortcut()
+        if not order.sampled:
+            return order.indices(order_seed), fetch, {}
+        key = None if self.seed is None else derive_key(self.seed, "sampler", epoch)
+        return order.sampled_indices(self._sampler_state(), key), fetch, batching
+
+    def _without_loading(self, plan: Node) -> Node | None:
+        """With no function of the user's to run for each batch, the engine batches whole blocks at a time."""
+        if self.collate_fn is collate_numpy and self._order.batch_size is not None:
+            return Batch(plan, self._order.batch_size, self._order.drop_last)
+        return plan if self.collate_fn is unchanged else None
+
+    def _fixed_order_seed(self) -> int:
+        if self._order_seed is None:
+            self._order_seed = self._draw_order_seed()
+        return self._order_seed
+
+    # What the loader of feedline.torch does in its own way.
+
+    def _collation(self) -> Callable[[Any], Any]:
+        return self.collate_fn
+
+    def _shortcut(self) -> Callable[[Any, Any], Any] | None:
+        return None
+
+    def _draw_order_seed(self) -> int:
+        return draw_entropy()
+
+    def _next_worker_seed(self) -> int | None:
+        return None
+
+    def _sampler_state(self) -> SamplerState:
+        return SamplerState({"sampler": self._order.sampler, "batch_sampler": self._order.batch_sampler})
+
+    def _has_work_for_workers(self) -> bool:
+        """Whether workers are wanted for a `Dataset` that leaves them no map to run."""
+        return True
+
+    def _new_crew(self, fetch: Fetch, worker_seed: int | None) -> Crew:
+        return Crew(Job(fetch), self.num_workers, "DataLoader")
+
+    def _finished(self, plan: Node) -> Node:
+        return plan
+
+
+@dataclass
+class _Epoch:
+    iterator: SeededIterator
+    crew: Crew | None
+    claimed: bool = False
+    ended: bool = False
+
+
+class LoaderIterator:
+    """One iteration of a loader. Dropping it, as `break` does, stops its workers."""
+
+    def __init__(self, epoch: _Epoch, order: Order) -> None:
+        self._epoch, self._order = epoch, order
+        self._next = epoch.iterator.__next__
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return self._order.batch_count()
+
+    def __next__(self) -> Any:
+        try:
+            batch = self._next()
+            return batch if batch is not Turn.PASSED else self._after_passed_turn()
+        except StopIteration:
+            self._epoch.ended, self._next = True, iter(()).__next__
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._epoch.iterator.close()
+
+    __del__ = close
+
+    def _after_passed_turn(self) -> Any:
+        """An iterable dataset has ended when the copies in all the workers have."""
+        for _ in range(0 if self._epoch.crew is None else self._epoch.crew.size - 1):
+            if (batch := self._next()) is not Turn.PASSED:
+                return batch
+        raise StopIteration

@@ -1,0 +1,152 @@
+"""The nodes that a loader's epoch is built from."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from feedline._loader.fetch import Fetch, FetchMapped
+from feedline._operators.batch import Batch
+from feedline._operators.map import Map
+from feedline._sources.sequence import FromSequence
+from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock
+from feedline.iterators.one_shot import OneShotIterator
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import Node, Operator, node
+from feedline.iterators.plans.parallelism import Parallelism
+from feedline.iterators.plans.random_keys import derive_key
+from feedline.iterators.run import Program, Run
+from feedline.iterators.runtime.pacing import MAX_ROWS
+from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
+from feedline.iterators.runtime.transforms import not_the_end
+from feedline.iterators.stages.calls import Calls
+from feedline.iterators.workers.round_robin import Crew, Dealer
+
+
+class SeededIterator(OneShotIterator[Any]):
+    """An iterator whose unseeded stages draw from `seed`, so that one number decides every epoch."""
+
+    def __init__(self, plan: Node, epoch: int, seed: int) -> None:
+        super().__init__(plan, epoch)
+        self._adopt(Run(Program(plan, derive_key(seed, "unseeded stages") >> 16), epoch))
+
+
+@node
+class Lists(Batch):
+    """`batch` that gives plain lists of elements."""
+
+    def _batched(self, block: Block, size: int) -> Block:
+        elements = self._elements(block)
+        return ListBlock([elements[start : start + size] for start in range(0, len(elements), size)])
+
+    def _elements(self, block: Block) -> list[Any]:
+        return block.elements()
+
+
+@node
+class IndexLists(Lists):
+    """Lists of Python ints, or with `single`, the ints alone. Many are made at once, however few are asked for."""
+
+    single: bool = False
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _InBulk(context, super().open(context, cursor), max(1, MAX_ROWS // self.size))
+
+    def _batched(self, block: Block, size: int) -> Block:
+        return ListBlock(self._elements(block)) if self.single else super()._batched(block, size)
+
+    def _elements(self, block: Block) -> list[Any]:
+        assert isinstance(block, ArrayBlock)
+        indices: list[int] = block.array.tolist()
+        return indices
+
+
+class _InBulk(Relay):
+    def __init__(self, context: Context, upstream: Stream, rows: int) -> None:
+        super().__init__(context.scope, upstream)
+        self._rows = rows
+
+    def _produce(self, limit: int) -> Output | None:
+        return super()._produce(self._rows)
+
+
+@node
+class Load(Operator):
+    """Turns each of its input's elements into a batch, in the caller or by a crew of worker processes."""
+
+    fetch: Fetch
+    crew: Crew | None
+    # What a checkpoint must agree on, beyond the stages upstream.
+    arguments: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return "DataLoader"
+
+    def settings(self) -> dict[str, Any]:
+        return self.arguments
+
+    def resharded_settings(self) -> dict[str, Any]:
+        return self.arguments
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        if self.crew is None:
+            return _OnDemand(context, self, cursor)
+        return _Dealt(context, self, cursor, self.crew)
+
+
+class _OnDemand(Relay):
+    """Loads no batch before it is asked for, so that its random draws fall between the same two training steps."""
+
+    def __init__(self, context: Context, stage: Load, cursor: Cursor) -> None:
+        super().__init__(context.scope, context.open(stage.input, cursor))
+        self._fetch, self._epoch = stage.fetch.one, context.epoch
+        # The iterator then measures no batches. A `Dataset` upstream may have threads that should go on reading ahead.
+        context.shared.on_demand |= not isinstance(stage.fetch, FetchMapped)
+
+    def _produce(self, limit: int) -> Output | None:
+        chunk = self._upstream.read(1)
+        if chunk is None:
+            return None
+        try:
+            return ListBlock([self._fetch(self._epoch, chunk.start, chunk.block.elements()[0])]), chunk.mark
+        except Exception as error:
+            failure = not_the_end(error)
+            failure.add_note(f"while running DataLoader() on element {chunk.start}")
+            raise failure from failure.__cause__
+
+
+class _Dealt(Calls):
+    def __init__(self, context: Context, stage: Load, cursor: Cursor, crew: Crew) -> None:
+        super().__init__(context, stage, cursor, lambda _: stage.fetch)
+        self._upstream = _Requests(context, self._upstream)
+        self._dispatcher = self._own(Dealer(context.scope, crew))  # type: ignore[assignment]
+
+
+class _Requests(Relay):
+    """Pairs each element with the epoch."""
+
+    def __init__(self, context: Context, upstream: Stream) -> None:
+        super().__init__(context.scope, upstream)
+        self._epoch = context.epoch
+
+    def _produce(self, limit: int) -> Output | None:
+        chunk = self._upstream.read(limit)
+        return chunk and (ListBlock([(self._epoch, what) for what in chunk.block.elements()]), chunk.mark)
+
+
+def without_last_maps(plan: Node) -> tuple[Node, list[Callable[..., Any]]]:
+    """The plan before its last plain maps, and their functions in order. A loader runs those with each batch."""
+    functions: list[Callable[..., Any]] = []
+    while isinstance(plan, Map) and type(plan) in (Map, FromSequence) and not plan.parallelism:
+        functions.insert(0, plan.function)
+        plan = plan.input
+    return plan, functions
+
+
+def with_workers(plan: Node, count: int) -> Node:
+    """Gives `count` processes to the last map on each branch of the plan, unless it has workers of its own."""
+    if isinstance(plan, Map):
+        return plan if plan.parallelism else dataclasses.replace(plan, parallelism=Parallelism(count, "process"))
+    return plan.with_inputs([with_workers(source, count) for source in plan.inputs]) if plan.inputs else plan

@@ -1,0 +1,212 @@
+"""`sample_from_datasets` and `choose_from_datasets`: each element comes from the member that a choice names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from feedline._operators.concatenate import shared_spec
+from feedline.formats.columns.blocks import Block, Rows, in_turns
+from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Node, Reordering, count_upstream, node
+from feedline.iterators.plans.permutation import uniforms
+from feedline.iterators.plans.random_keys import Seed, Unseeded, seed_argument
+from feedline.iterators.runtime.buffering import Buffered, Trail
+from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream
+
+
+class _Chooser(Protocol):
+    """A series of choices. `position` counts those that were used."""
+
+    position: int
+
+    def peek(self, count: int, alive: Any) -> Rows:
+        """Up to `count` choices from `position` on. None are left if it is empty."""
+
+    def use(self, count: int) -> Mark: ...
+
+    def close(self) -> None: ...
+
+
+@node
+class Sample(Combiner):
+    weights: tuple[float, ...]
+    seed: Seed
+    stop_on_empty: bool
+
+    random = True
+
+    @property
+    def name(self) -> str:
+        return "sample_from_datasets"
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"seed": self.seed, "stop_on_empty_dataset": self.stop_on_empty}
+
+    def details(self) -> dict[str, Any]:
+        return {"weights": list(self.weights)}
+
+    def content_key(self) -> str:
+        return repr(self.weights)
+
+    def unseeded(self) -> Unseeded | None:
+        return self.seed if isinstance(self.seed, Unseeded) else None
+
+    def reorders(self) -> Reordering | None:
+        return Reordering(self.unseeded() is None, True)
+
+    def spec(self) -> Any:
+        return shared_spec(self.members)
+
+    def cardinality(self) -> int:
+        counts = [member.cardinality() for member, weight in zip(self.members, self.weights, strict=True) if weight]
+        if self.stop_on_empty:
+            return INFINITE if set(counts) == {INFINITE} else UNKNOWN
+        return INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        key = context.key(self.seed, "sample", count_upstream(self, lambda other: other.seed == self.seed))
+        chooser = _Weighted(key, np.array(self.weights), 0 if cursor is None else cursor[1])
+        return _Mixing(context, self.members, cursor, chooser, self.stop_on_empty)
+
+
+class _Weighted:
+    def __init__(self, key: int, weights: Any, position: int) -> None:
+        self._key, self._weights, self.position = key, weights, position
+
+    def peek(self, count: int, alive: Any) -> Rows:
+        candidates = np.flatnonzero(self._weights * alive)
+        if not len(candidates):
+            return candidates
+        edges = np.cumsum(self._weights[candidates])
+        points = uniforms(self._key, np.arange(self.position, self.position + count)) * edges[-1]
+        choices: Rows = candidates[np.searchsorted(edges[:-1], points, "right")]
+        return choices
+
+    def use(self, count: int) -> Mark:
+        self.position += count
+        return int
+
+    def close(self) -> None:
+        pass
+
+
+@node
+class Choose(Combiner):
+    """The last member gives the choices."""
+
+    stop_on_empty: bool
+
+    @property
+    def name(self) -> str:
+        return "choose_from_datasets"
+
+    def settings(self) -> dict[str, Any]:
+        return {"datasets": len(self.members) - 1, "stop_on_empty_dataset": self.stop_on_empty}
+
+    def spec(self) -> Any:
+        return shared_spec(self.members[:-1])
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        at = None if cursor is None else cursor[1]
+        chooser = _Listed(context.open(self.members[-1], at), at)
+        return _Mixing(context, self.members[:-1], cursor, chooser, self.stop_on_empty)
+
+
+class _Listed:
+    def __init__(self, stream: Stream, cursor: Cursor) -> None:
+        self._stream, self.position = stream, stream.position
+        self._trail = Trail(stream.position, cursor)
+        self._waiting: list[Any] = []
+
+    def peek(self, count: int, alive: Any) -> Rows:
+        if not self._waiting and alive.any() and (chunk := self._stream.read(count)):
+            self._waiting = [item[()] if isinstance(item, np.ndarray) else item for item in chunk.block.elements()]
+            self._trail.add(chunk.stop, chunk.mark)
+        choices, members = self._waiting[:count] if alive.any() else [], len(alive)
+        valid = [isinstance(choice, int | np.integer) and 0 <= choice < members for choice in choices]
+        if valid and not valid[0]:
+            raise InvalidArgumentError(
+                f"Element {self.position} of choice_dataset is {choices[0]!r}, and must be an integer below {members}"
+            )
+        return np.array(choices[: [*valid, False].index(False)], np.int64)
+
+    def use(self, count: int) -> Mark:
+        mark = self._trail.since(self.position)
+        self.position += count
+        del self._waiting[:count]
+        return mark
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+class _Mixing(Stream):
+    """The cursor is (position, the chooser's, each member's, the members found to have ended)."""
+
+    def __init__(
+        self, context: Context, members: Sequence[Node], cursor: Cursor, chooser: _Chooser, stop_on_empty: bool
+    ) -> None:
+        position, _, cursors, ended = (0, None, [None] * len(members), ()) if cursor is None else cursor
+        super().__init__(context.scope, position)
+        self._chooser, self._stop_on_empty, self._pacer = self._own(chooser), stop_on_empty, Pacer()
+        self._readers = [self._own(Buffered(context.open(m, at), at)) for m, at in zip(members, cursors, strict=True)]
+        self._alive = np.ones(len(members), bool)
+        self._alive[list(ended)] = False
+
+    def _produce(self, limit: int) -> Output | None:
+        chooser, readers = self._chooser, self._readers
+        while len(choices := chooser.peek(self._pacer.start(limit), self._alive)):
+            turns = np.flatnonzero(self._alive[choices])
+            if not len(turns):
+                chooser.use(len(choices))
+            elif readers[choices[turns[0]]].fill(1):
+                return self._merged(choices[turns], turns)
+            elif self._stop_on_empty:
+                return None
+            else:
+                self._alive[choices[turns[0]]] = False
+                chooser.use(int(turns[0]) + 1)
+        return None
+
+    def _merged(self, owners: Rows, turns: Rows) -> Output:
+        """As many of the chosen elements as there are, up to the first member that has ended or failed."""
+        for number in np.unique(owners).tolist():
+            wanted = np.flatnonzero(owners == number)
+            if (available := self._readers[number].fill(len(wanted), needed=0)) < len(wanted):
+                owners = owners[: wanted[available]]
+        start, first_choice, ended = self.position, self._chooser.position, np.flatnonzero(~self._alive).tolist()
+        choice_mark = self._chooser.use(int(turns[len(owners) - 1]) + 1)
+        firsts, marks = [reader.position for reader in self._readers], []
+        pieces: list[Block] = []
+        for reader, count in zip(self._readers, np.bincount(owners, minlength=len(firsts)).tolist(), strict=True):
+            blocks, member_mark = reader.take_pieces(count)
+            pieces += blocks
+            marks.append(member_mark)
+        block = in_turns(pieces, np.argsort(owners, kind="stable"))
+        self._pacer.finish(block)
+
+        def mark(position: int) -> Cursor:
+            used = np.bincount(owners[: position - start], minlength=len(firsts)).tolist()
+            cursors = [member(first + count) for member, first, count in zip(marks, firsts, used, strict=True)]
+            return (position, choice_mark(first_choice + int(turns[position - start - 1]) + 1), cursors, ended)
+
+        return block, mark
+
+
+def make_sample(members: tuple[Node, ...], weights: Any, seed: Any, stop_on_empty: Any) -> Node:
+    given = [1.0] * len(members) if weights is None else weights
+    try:
+        shares = tuple(map(float, given)) if isinstance(given, Iterable) and not hasattr(given, "_plan") else ()
+    except (TypeError, ValueError):
+        shares = ()
+    if len(shares) != len(members) or not all(0 <= share < math.inf for share in shares) or not any(shares):
+        raise InvalidArgumentError(
+            f"weights must be {len(members)} numbers, one for each dataset, none negative and not all 0: {weights!r}"
+        )
+    return Sample(members, shares, seed_argument(seed), bool(stop_on_empty))

@@ -1,0 +1,378 @@
+"""Blocks: runs of elements held as columns, so that Python is paid per block and not per element.
+
+A block is never changed once made. `elements` hands out values that the receiver may change.
+"""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.formats.columns.origins import origin_text
+from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.trees import Branch, branch_of, copy_values
+
+Array = NDArray[Any]
+Rows = NDArray[np.int64]
+
+# Small enough to stay in the processor's cache between stages, large enough to hide Python's cost per block.
+BLOCK_BYTES = 1 << 20
+
+
+class Block(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Block: ...
+
+    @abstractmethod
+    def take(self, rows: Rows) -> Block: ...
+
+    @abstractmethod
+    def elements(self) -> list[Any]:
+        """A new list of the elements, as users see them."""
+
+    @abstractmethod
+    def nbytes(self) -> int:
+        """A quick estimate of the memory that the elements need."""
+
+    def layout(self) -> object:
+        """Blocks with equal layouts can be joined, or share a buffer, without becoming Python objects."""
+        return type(self)
+
+    def columns(self) -> list[Array]:
+        """The contents as arrays with one row per element."""
+        return [object_array(self.elements())]
+
+    def with_columns(self, columns: Iterator[Array]) -> Block:
+        """The inverse of `columns`, for other rows of this layout."""
+        return ListBlock(next(columns).tolist())
+
+    def join(self, blocks: Sequence[Self]) -> Block:
+        """`blocks`, which have this layout, end to end."""
+        return self.with_columns(map(np.concatenate, zip(*[block.columns() for block in blocks], strict=True)))
+
+    def resolve(self) -> Block:
+        """The same elements, in a block that is not a `Selection`."""
+        return self
+
+    def origin(self, row: int) -> str | None:
+        """The file and record that `row` came from, where that is known."""
+        return None
+
+
+class ArrayBlock(Block):
+    """Elements are the slices of an array's first axis."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def slice(self, start: int, stop: int) -> Block:
+        return ArrayBlock(self.array[start:stop])
+
+    def take(self, rows: Rows) -> Block:
+        # `take` is the quicker, but it first copies the whole of an array that is not contiguous.
+        array = self.array
+        return ArrayBlock(array.take(rows, axis=0) if array.flags.c_contiguous else array[rows])
+
+    def elements(self) -> list[Any]:
+        if self.array.dtype.kind in "OV":
+            return [copy_values(item) for item in self.array.copy()]
+        if self.array.ndim > 1:
+            return [row.copy() for row in self.array]
+        return list(self.array)
+
+    def nbytes(self) -> int:
+        array = self.array
+        return array.size * _mean_size(array.reshape(-1)) if array.dtype.kind == "O" else array.nbytes
+
+    def layout(self) -> object:
+        return (self.array.dtype.str, self.array.dtype, self.array.shape[1:])
+
+    def columns(self) -> list[Array]:
+        return [self.array]
+
+    def with_columns(self, columns: Iterator[Array]) -> Block:
+        return ArrayBlock(next(columns))
+
+    def join(self, blocks: Sequence[Self]) -> Block:
+        return ArrayBlock(np.concatenate([block.array for block in blocks]))
+
+
+class SpareBlock(ArrayBlock):
+    """An array that nothing else will read, so that large batches may be parts of it and need not be copied."""
+
+    __slots__ = ()
+
+    def slice(self, start: int, stop: int) -> Block:
+        return SpareBlock(self.array[start:stop])
+
+
+class StringBlock(Block):
+    """Elements are `bytes` or `str`, in an object array. `origins` comes from `pack_origins`."""
+
+    __slots__ = ("origins", "strings")
+
+    def __init__(self, strings: Array, origins: Rows | None = None) -> None:
+        self.strings = strings
+        self.origins = origins
+
+    def __len__(self) -> int:
+        return len(self.strings)
+
+    def slice(self, start: int, stop: int) -> Block:
+        return StringBlock(self.strings[start:stop], None if self.origins is None else self.origins[start:stop])
+
+    def take(self, rows: Rows) -> Block:
+        return StringBlock(self.strings[rows], None if self.origins is None else self.origins[rows])
+
+    def elements(self) -> list[Any]:
+        strings: list[Any] = self.strings.tolist()
+        return strings
+
+    def nbytes(self) -> int:
+        return len(self) * _mean_size(self.strings)
+
+    def layout(self) -> object:
+        return (StringBlock, self.origins is None)
+
+    def columns(self) -> list[Array]:
+        return [self.strings] if self.origins is None else [self.strings, self.origins]
+
+    def with_columns(self, columns: Iterator[Array]) -> Block:
+        return StringBlock(next(columns), None if self.origins is None else next(columns))
+
+    def origin(self, row: int) -> str | None:
+        return None if self.origins is None else origin_text(int(self.origins[row]))
+
+
+class RaggedBlock(Block):
+    """Elements are arrays whose first axis varies in length."""
+
+    __slots__ = ("ragged",)
+
+    def __init__(self, ragged: Ragged) -> None:
+        self.ragged = ragged
+
+    def __len__(self) -> int:
+        return len(self.ragged)
+
+    def slice(self, start: int, stop: int) -> Block:
+        return RaggedBlock(self.ragged[start:stop])
+
+    def take(self, rows: Rows) -> Block:
+        return RaggedBlock(self.ragged[rows])
+
+    def elements(self) -> list[Any]:
+        return [row.copy() for row in self.ragged]
+
+    def nbytes(self) -> int:
+        return size_of(self.ragged)
+
+    def layout(self) -> object:
+        return (RaggedBlock, self.ragged.dtype, self.ragged.shape[1:])
+
+    def join(self, blocks: Sequence[Self]) -> Block:
+        return RaggedBlock(Ragged._join([block.ragged for block in blocks]))
+
+
+class ListBlock(Block):
+    """Elements are any Python values, such as the results of a user's function."""
+
+    __slots__ = ("_nbytes", "items")
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+        self._nbytes = -1
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def slice(self, start: int, stop: int) -> Block:
+        return type(self)(self.items[start:stop])
+
+    def take(self, rows: Rows) -> Block:
+        items = self.items
+        return type(self)([items[row] for row in rows.tolist()])
+
+    def elements(self) -> list[Any]:
+        return self.items.copy()
+
+    def nbytes(self) -> int:
+        if self._nbytes < 0:
+            self._nbytes = len(self) * _mean_size(self.items)
+        return self._nbytes
+
+    def join(self, blocks: Sequence[Self]) -> Block:
+        return type(self)([item for block in blocks for item in block.items])
+
+
+class KeptBlock(ListBlock):
+    """Python values that will be handed out again, as from a cache. Each receiver gets its own copy."""
+
+    __slots__ = ()
+
+    def elements(self) -> list[Any]:
+        return [copy_values(item) for item in self.items]
+
+
+class StructBlock(Block):
+    """Elements are tuples or dicts, with one block for each key. There is at least one key."""
+
+    __slots__ = ("branch", "children")
+
+    def __init__(self, branch: Branch, children: Sequence[Block]) -> None:
+        self.branch = branch
+        self.children = children
+
+    def __len__(self) -> int:
+        return len(self.children[0])
+
+    def slice(self, start: int, stop: int) -> Block:
+        return StructBlock(self.branch, [child.slice(start, stop) for child in self.children])
+
+    def take(self, rows: Rows) -> Block:
+        return StructBlock(self.branch, [child.take(rows) for child in self.children])
+
+    def elements(self) -> list[Any]:
+        return self.branch.build_rows([child.elements() for child in self.children])
+
+    def nbytes(self) -> int:
+        return sum([child.nbytes() for child in self.children])
+
+    def layout(self) -> object:
+        return (self.branch, [child.layout() for child in self.children])
+
+    def columns(self) -> list[Array]:
+        return [column for child in self.children for column in child.columns()]
+
+    def with_columns(self, columns: Iterator[Array]) -> Block:
+        return StructBlock(self.branch, [child.with_columns(columns) for child in self.children])
+
+    def join(self, blocks: Sequence[Self]) -> Block:
+        per_key = zip(*[block.children for block in blocks], strict=True)
+        return StructBlock(self.branch, [children[0].join(children) for children in per_key])
+
+    def origin(self, row: int) -> str | None:
+        return next(filter(None, (child.origin(row) for child in self.children)), None)
+
+
+class Selection(Block):
+    """Rows of a source that stays in memory. A shuffle moves the row numbers, and the data is gathered once."""
+
+    __slots__ = ("rows", "source")
+
+    def __init__(self, source: Block, rows: Rows) -> None:
+        self.source = source
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def slice(self, start: int, stop: int) -> Block:
+        return Selection(self.source, self.rows[start:stop])
+
+    def take(self, rows: Rows) -> Block:
+        return Selection(self.source, self.rows[rows])
+
+    def elements(self) -> list[Any]:
+        return self.resolve().elements()
+
+    def nbytes(self) -> int:
+        return len(self) * self.source.nbytes() // len(self.source)
+
+    def layout(self) -> object:
+        return (Selection, id(self.source))
+
+    def columns(self) -> list[Array]:
+        return [self.rows]
+
+    def with_columns(self, columns: Iterator[Array]) -> Block:
+        return Selection(self.source, next(columns))
+
+    def resolve(self) -> Block:
+        return self.source.take(self.rows)
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """`blocks` end to end. Unlike blocks become Python objects, so that no element's dtype changes."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if not _alike(blocks):
+        blocks = [block.resolve() for block in blocks]
+        if not _alike(blocks):
+            return ListBlock([element for block in blocks for element in block.elements()])
+    return blocks[0].join(blocks)
+
+
+def in_turns(blocks: Sequence[Block], order: Rows) -> Block:
+    """Joins `blocks` and sends their row i to row `order[i]`."""
+    inverse = np.empty_like(order)
+    inverse[order] = np.arange(len(order))
+    return concatenate(blocks).take(inverse)
+
+
+def _alike(blocks: Sequence[Block]) -> bool:
+    layout = blocks[0].layout()
+    return all(block.layout() == layout for block in blocks)
+
+
+def tree_block(blocks: Any) -> Block:
+    """One block from a tree of equally long blocks, such as `{"x": ArrayBlock(...), "y": StringBlock(...)}`."""
+    branch = branch_of(blocks)
+    if branch is None:
+        leaf: Block = blocks
+        return leaf
+    return StructBlock(branch, [tree_block(child) for child in branch.children(blocks)])
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    """A 1-D object array of `items`, whatever they are."""
+    return np.fromiter(items, object, len(items))
+
+
+def size_of(value: Any) -> int:
+    """An estimate of the bytes that one element needs."""
+    if isinstance(value, int | float | str | bytes):
+        return sys.getsizeof(value)
+    nbytes = getattr(value, "nbytes", None)
+    if isinstance(nbytes, int):
+        if type(value) is np.ndarray:
+            return ArrayBlock(value).nbytes() if value.dtype.kind == "O" else nbytes
+        return size_of(value.values) + value.offsets.nbytes if type(value) is Ragged else nbytes
+    if isinstance(value, list):
+        return len(value) * _mean_size(value)
+    if isinstance(value, tuple | dict):
+        return sum(map(size_of, value.values() if isinstance(value, dict) else value))
+    if hasattr(value, "getbands"):
+        return int(value.width * value.height * len(value.getbands()))
+    return sys.getsizeof(value) + _attribute_bytes(value)
+
+
+def _attribute_bytes(value: Any) -> int:
+    """Of the arrays and strings that an object such as a dataclass holds directly."""
+    held = [*getattr(value, "__dict__", {}).values()]
+    if is_dataclass(value):
+        held = [getattr(value, field.name, None) for field in fields(value)]
+    return sum(size_of(item) for item in held if isinstance(item, bytes | str) or hasattr(type(item), "nbytes"))
+
+
+def _mean_size(items: Sequence[Any] | Array) -> int:
+    count = len(items)
+    if count < 16:
+        return size_of(items[-1]) if count else 0
+    return (size_of(items[0]) + size_of(items[count // 2]) + size_of(items[-1])) // 3

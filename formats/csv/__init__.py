@@ -1,0 +1,1 @@
+"""CSV: its syntax, typed columns, and the detection of what the user did not say."""

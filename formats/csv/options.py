@@ -1,0 +1,188 @@
+"""The arguments of `CsvDataset`, checked, and the columns that they choose from a file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.formats.arguments import integer
+from feedline.formats.csv.columns import Column, declared_column, declared_columns
+from feedline.formats.csv.detect_layout import Unreadable
+from feedline.formats.csv.syntax import check_delimiter
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.text_layout import check_encoding
+
+# A row's keys, which are names or a tuple's positions, and the column of each.
+Schema = dict[Any, Column]
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    declared: Schema
+    # Whether `declared` is a list of every selected column.
+    listed: bool
+    header: bool | None
+    field_delim: str | None
+    use_quote_delim: bool
+    na_values: tuple[str, ...]
+    select_cols: tuple[int | str, ...] | None
+    encoding: str | None
+    column_names: tuple[str, ...] | None
+    skip_header_lines: int | None
+    decimal: str | None
+    thousands: str | None
+
+    @property
+    def has_header(self) -> bool:
+        return not self.listed and self.column_names is None if self.header is None else self.header
+
+    @property
+    def has_names(self) -> bool:
+        return self.has_header or self.column_names is not None
+
+    @property
+    def gives_dicts(self) -> bool:
+        return self.has_names and not self.listed
+
+    @property
+    def width(self) -> int | None:
+        """The number of fields in a row, where the arguments tell."""
+        if self.column_names is not None:
+            return len(self.column_names)
+        return len(self.declared) if self.listed and self.select_cols is None else None
+
+    def settings(self) -> dict[str, Any]:
+        declared = sorted(f"{key}: {column}" for key, column in self.declared.items())
+        others = {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
+        del others["declared"], others["listed"]
+        given = {"format": "csv", "record_defaults": ", ".join(declared) or None} | others
+        return {name: value for name, value in given.items() if value not in (None, [])}
+
+    def select(self, names: Sequence[str] | None, width: int, unused: Sequence[int]) -> dict[Any, int]:
+        """The position of each key of a row. `unused` columns have no name and no values."""
+        if self.select_cols is None:
+            positions = [position for position in range(width) if position not in unused]
+        else:
+            positions = [_position(choice, names, width) for choice in self.select_cols]
+        if len(set(positions)) < len(positions):
+            raise Unreadable("select_cols names one column twice, by its name and by its position")
+        if names is None or not self.gives_dicts:
+            if self.listed and len(positions) != len(self.declared):
+                raise Unreadable(
+                    f"the file has {len(positions)} columns and record_defaults has {len(self.declared)} entries; "
+                    "give one for each, or choose with select_cols"
+                )
+            return dict(enumerate(positions))
+        chosen = [names[position] for position in positions]
+        if len(set(chosen)) < len(chosen):
+            raise Unreadable(_repeated(next(name for name in chosen if chosen.count(name) > 1)))
+        for name in self.declared:
+            _position(name, names, width)
+        return dict(zip(chosen, positions, strict=True))
+
+
+def _position(choice: int | str, names: Sequence[str] | None, width: int) -> int:
+    if isinstance(choice, int):
+        if choice >= width:
+            raise Unreadable(f"select_cols asks for column {choice}, counting from 0, and the file has {width} columns")
+        return choice
+    if names is None or choice not in names:
+        raise Unreadable(f"there is no column {choice!r}; the columns are {f'{names}'[:400]}")
+    if names.count(choice) > 1:
+        raise Unreadable(_repeated(choice))
+    return names.index(choice)
+
+
+def _repeated(name: str) -> str:
+    return f"several columns are named {name!r}; pass header=True with column_names, or choose with select_cols"
+
+
+def csv_options(
+    record_defaults: Any,
+    *,
+    header: Any,
+    field_delim: Any,
+    use_quote_delim: Any,
+    na_value: Any,
+    select_cols: Any,
+    encoding: Any,
+    column_names: Any,
+    skip_header_lines: Any,
+    decimal: Any,
+    thousands: Any,
+) -> CsvOptions:
+    listed = record_defaults is not None and not isinstance(record_defaults, Mapping)
+    if listed:
+        declared: Schema = dict(enumerate(declared_columns(record_defaults)))
+    else:
+        entries = (record_defaults or {}).items()
+        declared = {name: declared_column(entry, f"record_defaults[{name!r}]") for name, entry in entries}
+        _strings("the keys of record_defaults", list(declared))
+    if header is not None and not isinstance(header, bool):
+        raise InvalidArgumentError(
+            f"header must be True, False or None, not {header!r}; see also column_names and skip_header_lines"
+        )
+    if decimal not in (None, ".", ","):
+        raise InvalidArgumentError(f'decimal must be ".", "," or None to detect, not {decimal!r}')
+    if thousands not in (None, "", ".", ",", " ", "'") or (thousands and thousands == decimal):
+        raise InvalidArgumentError(
+            f'thousands must be ",", ".", " ", "\'", "" or None to detect, and differ from decimal, not {thousands!r}'
+        )
+    options = CsvOptions(
+        declared,
+        listed,
+        header,
+        None if field_delim is None else check_delimiter(field_delim),
+        bool(use_quote_delim),
+        na_values(na_value),
+        None if select_cols is None else _selection(select_cols),
+        check_encoding(encoding),
+        None if column_names is None else _different("column_names", _strings("column_names", column_names)),
+        None if skip_header_lines is None else integer("skip_header_lines", skip_header_lines, 0),
+        decimal,
+        thousands,
+    )
+    _check_together(options)
+    return options
+
+
+def _check_together(options: CsvOptions) -> None:
+    selected = options.select_cols or ()
+    if not options.has_names and any(isinstance(key, str) for key in (*selected, *options.declared)):
+        raise InvalidArgumentError("columns can be chosen by name only with header=True or column_names")
+    count = len(selected or options.column_names or options.declared)
+    if options.listed and count != len(options.declared):
+        raise InvalidArgumentError(
+            f"record_defaults has {len(options.declared)} entries, and needs one for each of {count} selected columns"
+        )
+
+
+def na_values(na_value: Any) -> tuple[str, ...]:
+    """The marks of a gap, other than an empty field."""
+    return tuple(filter(None, _strings("na_value", [na_value] if isinstance(na_value, str) else na_value)))
+
+
+def _items(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str | bytes) or not hasattr(value, "__iter__"):
+        raise InvalidArgumentError(f"{name} must be a list, not {value!r}")
+    return list(value)
+
+
+def _strings(name: str, value: Any) -> tuple[str, ...]:
+    items = _items(name, value)
+    if not all(isinstance(item, str) for item in items):
+        raise InvalidArgumentError(f"{name} must be strings, not {items!r}")
+    return tuple(map(str, items))
+
+
+def _selection(value: Any) -> tuple[int | str, ...]:
+    items = _items("select_cols", value)
+    chosen = [str(item) if isinstance(item, str) else integer("a position in select_cols", item, 0) for item in items]
+    return _different("select_cols", tuple(chosen))
+
+
+def _different(name: str, items: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not items or len(set(items)) < len(items):
+        raise InvalidArgumentError(f"{name} must name at least one column, and none twice, not {list(items)!r}")
+    return items

@@ -1,0 +1,1 @@
+"""The Example and SequenceExample protocol buffers: their features, parsing and encoding."""

@@ -1,0 +1,306 @@
+"""A plain Python version of each C kernel: its reference in tests, and its stand-in where no compiler was found.
+
+`_native.pyi` says what each does.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.formats.kernels.codes import ANY_COUNT, Buffer, Bytes, ColumnSpec, Int64s, Kind, Matrix, RawColumn, Stop
+from feedline.formats.kernels.example_reader import MismatchError, column_values, read_example
+from feedline.formats.kernels.protobuf import MalformedError, varint
+
+
+def _crc_of_byte(crc: int) -> int:
+    for _ in range(8):
+        crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc
+
+
+_CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
+
+
+def crc32c(data: Buffer, /) -> int:
+    crc = 0xFFFFFFFF
+    for byte in bytes(data):
+        crc = crc >> 8 ^ _CRC_TABLE[(crc ^ byte) & 0xFF]
+    return crc ^ 0xFFFFFFFF
+
+
+crc32c_portable = crc32c
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = crc32c(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _int64_bytes(numbers: Iterable[int]) -> bytearray:
+    return bytearray(np.fromiter(numbers, np.int64).tobytes())
+
+
+def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[bytearray, int]:
+    ends, start, stop = [], 0, Stop.INCOMPLETE
+    while len(header := bytes(data[start : start + 12])) == 12:
+        length = int.from_bytes(header[:8], "little")
+        end = start + length + 16
+        if _masked_crc(header[:8]) != header[8:]:
+            stop = Stop.BAD_LENGTH
+        elif length > max_bytes:
+            stop = Stop.TOO_LONG
+        elif end <= len(data):
+            payload = bytes(data[start + 12 : end - 4])
+            if _masked_crc(payload) == data[end - 4 : end]:
+                ends.append(start := end)
+                continue
+            stop = Stop.BAD_PAYLOAD
+        break
+    return _int64_bytes(ends), stop
+
+
+def frame_tfrecord(payload: Buffer, /) -> bytes:
+    payload = bytes(payload)
+    length = struct.pack("<Q", len(payload))
+    return length + _masked_crc(length) + payload + _masked_crc(payload)
+
+
+def split_prefixed(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], int]:
+    records, start = [], 0
+    while start + 4 <= len(data):
+        length = int.from_bytes(data[start : start + 4], "little")
+        if length > min(max_bytes, len(data) - start - 4):
+            break
+        records.append(bytes(data[start + 4 : start + 4 + length]))
+        start += 4 + length
+    return records, start
+
+
+def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> tuple[list[Any], bytearray, list[int]]:
+    *ended, last = bytes(data).split(b"\n")
+    lines: list[Any] = [line.removesuffix(b"\r") for line in ended]
+    ends = list(accumulate(len(line) + 1 for line in ended))
+    if final and last:
+        lines.append(last)
+        ends.append(len(data))
+    rejected = []
+    for row, line in enumerate(lines):
+        if len(line) > max_bytes:
+            rejected.append(row)
+        elif decode:
+            try:
+                lines[row] = line.decode()
+            except UnicodeDecodeError:
+                rejected.append(row)
+    return lines, _int64_bytes(ends), rejected
+
+
+def parse_examples(
+    records: list[Any], specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
+) -> tuple[int, list[RawColumn]]:
+    if len({spec.name for spec in specs}) < len(specs):
+        raise ValueError("two specs have one name")
+    for kind, matrix in (Kind.INT64, ints), (Kind.FLOAT, floats):
+        scalars = sum(spec.kind == kind and spec.size == 1 for spec in specs)
+        if matrix.ndim != 2 or len(matrix) < scalars or matrix.shape[1] < max(len(records), 1):
+            raise ValueError("a scalar matrix is too small")
+    rows = []
+    for record in records:
+        if not isinstance(record, bytes):
+            break
+        try:
+            features = read_example(record)
+            rows.append([column_values(features, spec) for spec in specs])
+        except (MalformedError, MismatchError):
+            break
+    scalar_rows = {Kind.INT64: iter(ints), Kind.FLOAT: iter(floats)}
+    columns: list[RawColumn] = []
+    for index, spec in enumerate(specs):
+        values = _joined(spec.kind, [value for row in rows for value in row[index]])
+        if spec.size == 1 and spec.kind in scalar_rows:
+            target = next(scalar_rows[spec.kind])
+            target[: len(rows)] = np.frombuffer(values, target.dtype)
+        else:
+            offsets = accumulate((len(row[index]) for row in rows), initial=0)
+            columns.append((values, _int64_bytes(offsets) if spec.size == ANY_COUNT else None))
+    return len(rows), columns
+
+
+def _joined(kind: Kind, values: list[Any]) -> Any:
+    if kind == Kind.FLOAT:
+        return bytearray(np.frombuffer(b"".join(values), "<f4").astype(np.float32).tobytes())
+    return _int64_bytes(values) if kind == Kind.INT64 else values
+
+
+def encode_varints(values: NDArray[np.int64], /) -> bytes:
+    return b"".join(map(varint, values.tolist()))
+
+
+def _items(array: NDArray[Any], item_bytes: int) -> NDArray[np.uint8]:
+    if item_bytes < 1:
+        raise ValueError("the rows do not fit their buffers")
+    flat = array.reshape(-1).view(np.uint8)
+    return flat[: len(flat) - len(flat) % item_bytes].reshape(-1, item_bytes)
+
+
+def _copy_items(target: NDArray[np.uint8], to: int, source: NDArray[np.uint8], start: int, count: int) -> None:
+    if min(to, start, count) < 0 or to + count > len(target) or start + count > len(source):
+        raise ValueError("the rows do not fit their buffers")
+    target[to : to + count] = source[start : start + count]
+
+
+def parse_example_spans(
+    data: Bytes, starts: Int64s, sizes: Int64s, specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
+) -> tuple[int, list[RawColumn]]:
+    return parse_examples(cut_spans(data, starts, sizes), specs, ints, floats)
+
+
+def _spans(length: int, starts: Int64s, sizes: Int64s) -> list[slice]:
+    spans = [slice(start, start + size) for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
+    if not all(0 <= span.start <= span.stop <= length for span in spans):
+        raise ValueError("the spans do not fit their buffers")
+    return spans
+
+
+def cut_spans(data: Bytes, starts: Int64s, sizes: Int64s, /) -> list[bytes]:
+    return [bytes(data[span]) for span in _spans(len(data), starts, sizes)]
+
+
+def copy_spans(data: Bytes, starts: Int64s, sizes: Int64s, out: NDArray[np.uint8], places: Int64s, /) -> None:
+    for source, target in zip(_spans(len(data), starts, sizes), _spans(len(out), places, sizes), strict=True):
+        out[target] = data[source]
+
+
+def read_spans(descriptor: int, offsets: Int64s, sizes: Int64s, out: NDArray[np.uint8], /) -> int:
+    filled = 0
+    for offset, size in list(zip(offsets.tolist(), sizes.tolist(), strict=True)):
+        if not (0 <= size <= len(out) - filled and 0 <= offset < (1 << 63) - size):
+            raise ValueError("the spans do not fit their buffers")
+        while size:
+            if not (piece := os.pread(descriptor, size, offset)):
+                return filled
+            out[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
+            filled, offset, size = filled + len(piece), offset + len(piece), size - len(piece)
+    return filled
+
+
+def gather_rows(
+    values: NDArray[Any], item_bytes: int, starts: NDArray[np.int64], offsets: NDArray[np.int64], out: NDArray[Any], /
+) -> None:
+    source, target = _items(values, item_bytes), _items(out, item_bytes)
+    if len(offsets) != len(starts) + 1:
+        raise ValueError("the rows do not fit their buffers")
+    for start, (to, stop) in zip(starts.tolist(), pairwise(offsets.tolist()), strict=True):
+        _copy_items(target, to, source, start, stop - to)
+
+
+def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], out: NDArray[Any], /) -> None:
+    source, target = _items(values, item_bytes), _items(out, item_bytes)
+    if not len(offsets):
+        raise ValueError("the rows do not fit their buffers")
+    width = len(target) // max(len(offsets) - 1, 1)
+    for row, (start, stop) in enumerate(pairwise(offsets.tolist())):
+        _copy_items(target[row * width : (row + 1) * width], 0, source, start, stop - start)
+
+
+def mirror_image(image: NDArray[Any], out: NDArray[Any], /) -> None:
+    if image.ndim != 3 or image.nbytes != out.nbytes or not image[:1].flags.c_contiguous:
+        raise ValueError("the image's rows do not fit its target")
+    out.reshape(-1).view(image.dtype).reshape(image.shape)[...] = image[:, ::-1]
+
+
+def resize_image(
+    image: NDArray[np.uint8], box: tuple[int, int, int, int], unit: int, out: NDArray[np.uint8], /
+) -> None:
+    if not (image.ndim == out.ndim == 3 and image.size and out.size and image.shape[2] == out.shape[2] <= 4):
+        raise ValueError("the output does not fit the image")
+    for axis in 0, 1:
+        start, length = box[axis::2]
+        if not (1 <= unit <= 8 and 0 <= start < start + length <= len(image) * unit):
+            raise ValueError("the box does not fit the image")
+        image = _blend_rows(image, start, length, unit, out.shape[axis]).swapaxes(0, 1)
+    out[...] = image
+
+
+def _blend_rows(image: NDArray[np.uint8], start: int, length: int, unit: int, outputs: int) -> NDArray[np.uint8]:
+    pixel = 2 * outputs * unit
+    reach, first, end = max(2 * length, pixel), start // unit, -(-(start + length) // unit)
+    blended = np.empty((outputs, *image.shape[1:]), np.uint8)
+    for row in range(outputs):
+        centre = 2 * outputs * start + (2 * row + 1) * length - pixel // 2
+        near = np.arange(max(first, (centre - reach) // pixel), min(end, (centre + reach) // pixel + 1))
+        sums = np.maximum(reach - abs(near * pixel - centre), 0).cumsum()
+        weights = np.diff((sums / sums[-1] * 16384 + 0.5).astype(np.int64), prepend=0)
+        blended[row] = np.tensordot(weights, image[near], 1) + 8192 >> 14
+    return blended
+
+
+def copy_cursor(cursor: Any, checksum: int, /) -> tuple[Any, int]:
+    def absorb(tag: str, word: int) -> None:
+        nonlocal checksum
+        checksum = crc32c(struct.pack("<IIq", checksum, ord(tag), word))
+
+    def copy(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            absorb("l", len(value))
+            return list(map(copy, value))
+        if type(value) is int and -(1 << 63) <= value < 1 << 63:
+            absorb("i", value)
+        elif value is None or type(value) in (bool, int, float, str):
+            absorb("s", crc32c(ascii(value).encode()))
+        else:
+            raise ValueError("a cursor holds something other than lists and JSON scalars")
+        return value
+
+    return copy(cursor), checksum
+
+
+def permute(key: int, values: NDArray[np.int64], /) -> None:
+    order = values.tolist()
+    for i in range(len(order) - 1, 0, -1):
+        j = draw(key, i) % (i + 1)
+        order[i], order[j] = order[j], order[i]
+    values[:] = order
+
+
+def exchange(
+    key: int, step: int, sweep: NDArray[np.int64], slots: NDArray[np.int64], cells: NDArray[np.int64], /
+) -> None:
+    size = len(slots)
+    if step < 0 or not size or len(sweep) != size:
+        raise ValueError("the step or the sweep does not fit the slots")
+
+    def slot(t: int) -> int:
+        chosen = int(sweep[t // 4 % size]) if t % 4 == 3 else draw(key, t) % size
+        if not 0 <= chosen < size:
+            raise ValueError("the step or the sweep does not fit the slots")
+        return chosen
+
+    for j in range(len(cells)):
+        t = step + j
+        slots[slot(t - 1) if t else size - 1] = cells[j]
+        cells[j] = slots[slot(t)]
+
+
+# The hash behind every seeded order is ours, so that no NumPy version can change an order.
+MASK = (1 << 64) - 1
+
+
+def mix(z: int) -> int:
+    """SplitMix64's finalizer: a bijection of 64-bit integers in which each input bit reaches every output bit."""
+    z &= MASK
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & MASK
+    z = (z ^ z >> 27) * 0x94D049BB133111EB & MASK
+    return z ^ z >> 31
+
+
+def draw(key: int, t: int) -> int:
+    """The 64-bit number at step `t` of the stream that `key` names."""
+    return mix(key + (t + 1) * 0x9E3779B97F4A7C15)

@@ -1,0 +1,1 @@
+"""What every file format provides: reading records in order from any place, and by number through an index."""

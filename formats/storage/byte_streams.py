@@ -1,0 +1,138 @@
+"""The bytes of a file, read forwards through a window."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Protocol
+
+import numpy as np
+
+from feedline.formats.columns.blocks import BLOCK_BYTES
+from feedline.formats.storage.files import open_file
+
+# Small, so that opening many files at once does not delay the first batch.
+FIRST_READ_BYTES = 1 << 15
+
+
+class StreamDamage(Exception):
+    """No more bytes can be had. The reader adds the file and record, and reports a `DataLossError`."""
+
+
+class ByteStream(Protocol):
+    def read_into(self, target: memoryview) -> int:
+        """Reads some bytes and returns their count, which is 0 only at the end."""
+
+    def skip(self, count: int) -> int:
+        """Passes over `count` bytes, or as many as there are, and returns how many."""
+
+    def close(self) -> None: ...
+
+
+class FileStream:
+    """A file's bytes as they are stored."""
+
+    def __init__(self, path: str) -> None:
+        self._file: Any = open_file(path)
+        try:
+            self._size: int = self._file.seek(0, os.SEEK_END)
+            self.rewind()
+        except BaseException:
+            self._file.close()
+            raise
+
+    def rewind(self) -> None:
+        self._position: int = self._file.seek(0)
+
+    def read(self, size: int) -> bytes:
+        data: bytes = self._file.read(size)
+        self._passed(len(data))
+        return data
+
+    def read_into(self, target: memoryview) -> int:
+        return self._passed(self._file.readinto(target))
+
+    def skip(self, count: int) -> int:
+        count = max(0, min(count, self._size - self._position))
+        self._position = self._file.seek(self._position + count)
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _passed(self, count: int) -> int:
+        if not count and self._position < self._size:
+            raise StreamDamage(f"the file had {self._size:,} bytes when it was opened, and shrank while being read")
+        self._position += count
+        return count
+
+
+class ByteWindow:
+    """The bytes that were read from a stream and not yet used.
+
+    `data` starts at `offset` in the stream, and is overwritten by the next `fill`. `at_end` says that nothing follows.
+    """
+
+    def __init__(self, stream: ByteStream) -> None:
+        self.data = self._buffer = memoryview(bytearray())
+        self.offset = 0
+        self.at_end = False
+        self._stream = stream
+        self._given_away = False
+        self._read_bytes = FIRST_READ_BYTES
+        self._damage: StreamDamage | None = None
+
+    def fill(self, wanted: int = 0) -> None:
+        """Reads more, working towards `wanted` bytes in all.
+
+        Damage is raised by the call after the one that met it, so that the bytes before it get used.
+        """
+        if self._damage:
+            raise self._damage
+        held = len(self.data)
+        # `wanted` may come from the file, so memory grows only as the bytes really arrive.
+        self._read(max(self._read_bytes, min(wanted, max(2 * held, len(self._buffer))) - held))
+        self._read_bytes = min(4 * self._read_bytes, BLOCK_BYTES)
+
+    def peek(self, size: int) -> memoryview:
+        """The next `size` bytes, or as many as can be had."""
+        if len(self.data) < size and not self.at_end and not self._damage:
+            self._read(size - len(self.data))
+        return self.data[:size]
+
+    def need(self, size: int, *, read_ahead: bool = True) -> memoryview:
+        """The next `size` bytes, or fewer at the end. Unlike `peek`, it raises any damage that lies in the way."""
+        if not read_ahead:
+            self.peek(size)
+        while len(self.data) < size and not self.at_end:
+            self.fill(size)
+        return self.data[:size]
+
+    def give_away(self) -> memoryview:
+        """`data`, which will not be overwritten: the next read goes to a new buffer."""
+        self._given_away = True
+        return self.data
+
+    def advance(self, count: int) -> bool:
+        """Passes over `count` bytes, which may go beyond `data`. False if the stream ends first."""
+        beyond = count - len(self.data)
+        self.data = self.data[count:]
+        self.offset += count
+        if beyond > 0 and self._damage:
+            raise self._damage
+        return beyond <= 0 or self._stream.skip(beyond) == beyond
+
+    def _read(self, count: int) -> None:
+        filled, size = len(self.data), len(self.data) + count
+        if self._given_away or size > len(self._buffer):
+            self._given_away = False
+            # Some room to spare, because what is left over differs from read to read.
+            self._buffer = np.empty(size + min(size // 8, BLOCK_BYTES), np.uint8).data
+        self._buffer[:filled] = self.data
+        try:
+            while filled < size and not self.at_end:
+                arrived = self._stream.read_into(self._buffer[filled:size])
+                filled += arrived
+                self.at_end = not arrived
+        except StreamDamage as damage:
+            self._damage = damage
+        self.data = self._buffer[:filled]

@@ -1,0 +1,329 @@
+"""Finding, opening and writing files. Local paths are handled in place, and URLs are passed to `remote`."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+import numpy as np
+
+from feedline.formats.errors import InvalidArgumentError, MissingFileError
+from feedline.formats.storage import remote
+from feedline.formats.storage.background import map_in_parallel
+from feedline.formats.storage.patterns import expand_first_braces, has_braces, is_data_name, without_indexes
+from feedline.formats.storage.store import PARTIAL_SUFFIX, missing
+from feedline.formats.storage.urls import SecretUrl, Url, is_url, revealed
+
+AnyPath = str | bytes | os.PathLike[Any]
+
+# A cache saves the identities of its files. This is how it finds their secrets again, if the process was given them.
+_secret_urls: dict[str, Url] = {}
+
+
+def path_text(path: Any) -> str:
+    """A local path or a URL. One with a password or a signature hides it when printed, so do not build on f"{path}"."""
+    try:
+        text = os.fsdecode(path)
+    except TypeError:
+        raise InvalidArgumentError(f"a path must be a str, bytes or PathLike, not {type(path).__name__}") from None
+    if not is_url(text):
+        return str(text)
+    if text[:7].lower() == "file://":
+        return _local_path(text)
+    url = Url.parse(text)
+    if not url.has_secrets:
+        return str(text)
+    if not url.lost_secrets:
+        _secret_urls[url.identity()] = url
+    return SecretUrl(revealed(text))
+
+
+def _local_path(url: str) -> str:
+    host, _, path = url[len("file://") :].partition("/")
+    if host not in ("", "localhost"):
+        raise InvalidArgumentError(f"{url!r} names the host {host!r}; a local file is file:///folder/name")
+    return unquote(path if os.name == "nt" else "/" + path, errors="surrogateescape")
+
+
+def is_remote(path: AnyPath) -> bool:
+    return is_url(path_text(path))
+
+
+def expand_paths(filenames: Any) -> tuple[str, ...]:
+    """The files that a path, URL, folder, glob, brace range or list of them names.
+
+    A list and a brace range keep their order. The matches of a glob are sorted, and so are the files under a folder.
+    """
+    names = list(_names(filenames))
+    expanded = iter(remote.expand([Url.parse(name) for name in names if is_url(name)]))
+    paths: list[str] = []
+    for name in names:
+        paths += [path_text(url.whole) for url in next(expanded)] if is_url(name) else _matches(name, name)
+    return tuple(paths)
+
+
+def _names(filenames: Any) -> Iterator[str]:
+    if isinstance(filenames, np.ndarray):
+        filenames = filenames.reshape(-1).tolist()
+    if not isinstance(filenames, list | tuple):
+        yield path_text(filenames)
+    elif not filenames:
+        raise MissingFileError("the list of files is empty; check the pattern or folder that it came from")
+    else:
+        for inner in filenames:
+            yield from _names(inner)
+
+
+def _matches(pattern: str, given: str) -> list[str]:
+    if os.path.isfile(pattern):
+        return [pattern]
+    source = "" if pattern == given else f" (from {given!r})"
+    if os.path.isdir(pattern):
+        if paths := sorted(_files_under(pattern)):
+            return without_indexes(paths)
+        raise MissingFileError(f"the folder {pattern!r}{source} holds no data files")
+    if has_braces(pattern):
+        return [path for choice in expand_first_braces(pattern) for path in _matches(choice, given)]
+    found = _glob(pattern)
+    if paths := sorted({path for path in found if os.path.isfile(path) and not path.endswith(PARTIAL_SUFFIX)}):
+        return without_indexes(paths, pattern)
+    _refuse_collapsed_url(pattern)
+    where = "" if os.path.isabs(pattern) else f" in {os.getcwd()!r}"
+    raise MissingFileError(f"no file matches {pattern!r}{source}{where}")
+
+
+def _refuse_collapsed_url(path: str) -> None:
+    if found := re.match(r"(s3|gs|hdfs|https?):/(?!/)", path):
+        raise MissingFileError(f"a path starts with {found[0]!r}; pass a URL as a str, since pathlib drops a slash")
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    for name in filter(is_data_name, list_folder(folder)):
+        path = os.path.join(folder, name)
+        try:
+            is_inner = stat.S_ISDIR(os.stat(path).st_mode)
+        except OSError as error:
+            # A link to nothing may stand for data that is missing, so reading it must fail.
+            if error.errno != errno.ELOOP:
+                yield path
+            continue
+        if not is_inner:
+            yield path
+        elif not _leads_back(path):
+            yield from _files_under(path)
+
+
+def _glob(pattern: str) -> list[str]:
+    """As `glob.glob`, whose `**` follows a link to a folder above it round and round."""
+    if not (stars := re.search(r"(?<![^/])\*\*(?![^/])", pattern)):
+        return glob.glob(pattern)
+    head, tail = pattern[: stars.start()], pattern[stars.end() :].lstrip("/") if stars.end() < len(pattern) else "*"
+    tops = glob.glob(head.rstrip("/") or "/") if head else [""]
+    folders = [folder for top in tops for folder in _folders_from(top)]
+    return [path for folder in folders for path in _glob(os.path.join(glob.escape(folder), tail))]
+
+
+def _folders_from(top: str) -> Iterator[str]:
+    yield top
+    names = []
+    with contextlib.suppress(OSError), os.scandir(top or ".") as entries:
+        names = [entry.name for entry in entries if entry.is_symlink() or entry.is_dir()]
+    for name in names:
+        if not name.startswith(".") and os.path.isdir(path := os.path.join(top, name)) and not _leads_back(path):
+            yield from _folders_from(path)
+
+
+def _leads_back(folder: str) -> bool:
+    """Whether `folder` is a link to one of the folders on the way to it, or to a folder that holds one."""
+    if os.path.islink(folder):
+        target = os.path.realpath(folder)
+        for parent in Path(folder).parents:
+            if parent.resolve().is_relative_to(target):
+                return True
+            if parent.name == "..":
+                break
+    return False
+
+
+def is_file(path: AnyPath) -> bool:
+    if is_url(name := path_text(path)):
+        entry = remote.find(Url.parse(name))
+        return entry is not None and not entry.is_folder
+    return os.path.isfile(name)
+
+
+def is_folder(path: AnyPath) -> bool:
+    if is_url(name := path_text(path)):
+        entry = remote.find(Url.parse(name))
+        return entry is not None and entry.is_folder
+    return os.path.isdir(name)
+
+
+def file_size(path: AnyPath) -> int:
+    if is_url(name := path_text(path)):
+        return remote.size(Url.parse(name))
+    try:
+        return os.stat(name).st_size
+    except FileNotFoundError:
+        raise missing(name) from None
+
+
+def file_sizes(paths: Sequence[AnyPath]) -> list[int | None]:
+    """None for a file that is missing, or whose server does not say. Remote files are looked up together."""
+    names = [path_text(path) for path in paths]
+    entries = iter(remote.find_all([Url.parse(name) for name in names if is_url(name)]))
+    return [getattr(next(entries), "size", None) if is_url(name) else _local_version(name)[1] for name in names]
+
+
+def file_identity(path: AnyPath) -> str:
+    """The absolute path, or the URL without its secrets."""
+    return Url.parse(name).identity() if is_url(name := path_text(path)) else os.path.abspath(name)
+
+
+def file_version(path: AnyPath) -> list[Any]:
+    """`[identity, size, stamp]`: JSON without secrets that changes when a file is written again.
+
+    The size and the stamp are None for a missing file. The identity can be passed back in as `path`.
+    """
+    if not is_url(name := path_text(path)):
+        return _local_version(name)
+    url = _secret_urls.get(name) or Url.parse(name)
+    if url.lost_secrets:
+        return [revealed(name), None, None]
+    return [url.identity(), *remote.version(url)]
+
+
+def file_versions(paths: Sequence[AnyPath]) -> list[list[Any]]:
+    """`file_version` of each, with remote files looked up in parallel."""
+    return map_in_parallel(file_version, paths) if any(map(is_remote, paths)) else list(map(file_version, paths))
+
+
+def _local_version(path: str) -> list[Any]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return [path, None, None]
+    return [os.path.abspath(path), status.st_size, status.st_mtime_ns]
+
+
+def base_name(path: AnyPath) -> str:
+    """The last part of a path, as it would be on a disk, and without a URL's query."""
+    if not is_url(name := path_text(path)):
+        return os.path.basename(name)
+    url = Url.parse(name)
+    return unquote(url.name) if url.is_web else url.name
+
+
+def join_path(folder: AnyPath, name: str) -> str:
+    """The path of `name` in `folder`. A URL's query stays at its end."""
+    text = path_text(folder)
+    return path_text(Url.parse(text).child(name).whole) if is_url(text) else os.path.join(text, name)
+
+
+def folder_of(path: AnyPath) -> str:
+    """The folder that holds `path`, or "" for a bare name. A URL keeps its query."""
+    if not is_url(text := path_text(path)):
+        return os.path.dirname(text)
+    url = Url.parse(text)
+    return path_text(url._replace(path=url.path.rpartition("/")[0]).whole)
+
+
+def add_suffix(path: AnyPath, suffix: str) -> str:
+    """`path` with more at the end of its name. A URL's query stays at its end."""
+    if not is_url(text := path_text(path)):
+        return text + suffix
+    url = Url.parse(text)
+    return path_text(url._replace(path=url.path + suffix).whole)
+
+
+def open_file(path: AnyPath) -> BinaryIO:
+    """Opens `path` for reading bytes, with seeking."""
+    if is_url(name := path_text(path)):
+        return remote.open_file(Url.parse(name))
+    try:
+        return open(name, "rb")
+    except FileNotFoundError:
+        raise missing(name) from None
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    with open_file(path) as file:
+        return file.read()
+
+
+def atomic_write(path: AnyPath) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A file that takes the name `path` only when it is whole and stored. A failure leaves what was there before."""
+    name = path_text(path)
+    return remote.atomic_write(Url.parse(name)) if is_url(name) else _write_and_rename(name)
+
+
+@contextlib.contextmanager
+def _write_and_rename(path: str) -> Iterator[BinaryIO]:
+    _refuse_collapsed_url(path)
+    # A rename onto a link would replace the link, and leave what it names as it was.
+    target = os.path.realpath(path)
+    folder, name = os.path.split(target)
+    if not os.path.isdir(folder):
+        raise MissingFileError(f"cannot write {target!r}: its folder does not exist; make the folder first")
+    if os.path.isdir(target):
+        raise InvalidArgumentError(f"cannot write {target!r}: it is a folder; give a file's name")
+    if (os.path.exists(path) or os.path.islink(target)) and not os.path.isfile(target):
+        raise InvalidArgumentError(f"cannot write {path!r}: it is not a regular file; write to one, and copy that")
+    partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+    try:
+        with open(partial, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    except BaseException:
+        remove_file(partial)
+        raise
+    _sync_folder(folder)
+
+
+def _sync_folder(folder: str) -> None:
+    # Windows, and some network and FUSE file systems, cannot sync a folder.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def list_folder(path: AnyPath) -> list[str]:
+    """The sorted base names in a folder, without unfinished writes. Empty if there is no such folder."""
+    if is_url(folder := path_text(path)):
+        return sorted({entry.name for entry in remote.entries(Url.parse(folder))})
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    return sorted(name for name in names if not name.endswith(PARTIAL_SUFFIX))
+
+
+def make_folder(path: AnyPath) -> None:
+    """Makes the folder and its parents, unless they are there."""
+    if is_url(name := path_text(path)):
+        remote.make_folder(Url.parse(name))
+    else:
+        _refuse_collapsed_url(name)
+        os.makedirs(name, exist_ok=True)
+
+
+def remove_file(path: AnyPath) -> None:
+    """Removes the file, unless it has gone already."""
+    if is_url(name := path_text(path)):
+        remote.remove_file(Url.parse(name))
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(name)

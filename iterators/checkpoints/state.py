@@ -1,0 +1,85 @@
+"""The saved form of an iterator: a flat, versioned dict of plain JSON with a checksum."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.formats import kernels
+from feedline.formats.errors import CheckpointError
+from feedline.formats.storage.files import atomic_write, path_text, read_bytes
+
+VERSION = 1
+State = dict[str, Any]
+PathArgument = str | os.PathLike[str]
+
+canonical_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+
+
+def seal(kind: str, fields: State) -> State:
+    """A state that shares nothing with `fields`."""
+    return _with_checksum({"feedline": kind, "version": VERSION, **fields})
+
+
+class Sealer:
+    """`seal` for states that differ only in their cursor, as at every step of an epoch. The rest is encoded once."""
+
+    def __init__(self, kind: str, fields: State) -> None:
+        self._rest = seal(kind, {key: value for key, value in fields.items() if key != "cursor"})
+
+    def __call__(self, cursor: Any) -> State:
+        state = self._rest.copy()
+        state["pipeline"], state["seeds"] = state["pipeline"].copy(), state["seeds"].copy()
+        state["cursor"], state["checksum"] = kernels.copy_cursor(cursor, state["checksum"])
+        return state
+
+
+def _with_checksum(fields: State) -> State:
+    """A copy, with the CRC-32 of its canonical JSON without the cursor, continued over the cursor."""
+    text = canonical_json({key: value for key, value in fields.items() if key not in ("cursor", "checksum")})
+    state: State = json.loads(text) | {"checksum": zlib.crc32(text.encode())}
+    if "cursor" in fields:
+        state["cursor"], state["checksum"] = kernels.copy_cursor(fields["cursor"], state["checksum"])
+    return state
+
+
+def unseal(kind: str, state: Any) -> State:
+    """A checked copy of a state that should be of this `kind`."""
+    if not isinstance(state, Mapping) or not {"feedline", "version", "checksum"} <= state.keys():
+        raise CheckpointError(
+            "This is not a Feedline checkpoint, or it is damaged: it should be a dict with the keys 'feedline', "
+            "'version' and 'checksum', as state_dict() returns."
+        )
+    if type(state["version"]) is int and state["version"] > VERSION:
+        raise CheckpointError(
+            f"The checkpoint has format version {state['version']}, newer than the {VERSION} that this Feedline "
+            "reads. Upgrade Feedline."
+        )
+    try:
+        copy = _with_checksum(dict(state))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise CheckpointError(f"The checkpoint is damaged: it is not plain JSON ({error})") from None
+    if copy["checksum"] != state["checksum"]:
+        raise CheckpointError("The checkpoint is damaged: its checksum does not match. Restore an earlier one.")
+    if copy["feedline"] != kind:
+        raise CheckpointError(f"The checkpoint was saved by the kind '{copy['feedline']}', and this is '{kind}'.")
+    return copy
+
+
+def write_state(path: PathArgument, state: State) -> None:
+    with atomic_write(path_text(path)) as file:
+        file.write(canonical_json(state).encode())
+
+
+def read_state(path: PathArgument) -> Any:
+    try:
+        data = read_bytes(path_text(path))
+    except IsADirectoryError:
+        raise CheckpointError(f"{path_text(path)} is a folder. Name one file, or use Saver.restore.") from None
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise CheckpointError(f"{path_text(path)} is damaged or not a checkpoint ({error})") from None

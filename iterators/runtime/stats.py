@@ -1,0 +1,77 @@
+"""The figures behind `Iterator.stats()`.
+
+Each thread has a clock that leaves out the time already given to some stage. A stage's inputs finish before it does,
+so what that clock shows for a piece of work is the stage's own time, whatever the shape of the plan.
+"""
+
+from __future__ import annotations
+
+import threading
+from time import perf_counter
+from typing import Any
+
+
+class _Account:
+    """The time of one thread that has been given to stages."""
+
+    __slots__ = ("given",)
+
+    def __init__(self) -> None:
+        self.given = 0.0
+
+
+class Clock(threading.local):
+    """Each iterator has its own, so a pipeline that runs inside a user's function counts as that function's work."""
+
+    def __init__(self) -> None:
+        self.account = _Account()
+
+
+def claim(began: tuple[_Account, float]) -> float:
+    """The time since `Meter.begin` that no stage has been given yet. No other stage will be given it."""
+    account, start = began
+    given, account.given = account.given, perf_counter() - start
+    return account.given - given
+
+
+class Meter:
+    """One stage's totals. Call `begin` before a piece of work, and pass what it returns to a `record` method after.
+
+    `seconds` is its own work, on whichever threads. `waited` is how long its reader waited for those other threads.
+    """
+
+    __slots__ = ("_clock", "dropped", "elements", "seconds", "waited")
+
+    def __init__(self, clock: Clock | None = None) -> None:
+        self._clock = clock or Clock()
+        self.elements = self.dropped = 0
+        self.seconds = self.waited = 0.0
+
+    def begin(self) -> Any:
+        account = self._clock.account
+        return account, perf_counter() - account.given
+
+    def record(self, began: Any, elements: int) -> None:
+        """Work on the reader's thread, which made `elements`."""
+        # `claim`, written out: this runs for every block of every stage.
+        account, start = began
+        given = perf_counter() - start
+        self.seconds += given - account.given
+        account.given = given
+        self.elements += elements
+
+    def record_ahead(self, began: Any) -> None:
+        """Work on a thread that reads ahead."""
+        seconds = claim(began)
+        self.seconds += seconds
+
+    def record_wait(self, began: Any) -> None:
+        seconds = claim(began)
+        self.waited += seconds
+
+    def record_task(self, started_at: float, seconds: float, cpu_seconds: float) -> None:
+        """Work that a worker has timed for itself."""
+        self.seconds += seconds
+
+    def totals(self) -> dict[str, Any]:
+        return {"elements": self.elements, "seconds": self.seconds, "dropped": self.dropped, "waited": self.waited}

@@ -1,0 +1,1 @@
+"""The streams that sources and operators are built on."""

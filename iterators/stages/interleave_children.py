@@ -1,0 +1,309 @@
+"""The children of an interleave: making them from the outer stream, reading them, and finding them again."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from feedline.formats.columns.blocks import BLOCK_BYTES, Block
+from feedline.formats.errors import CheckpointError
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.fingerprint import chain, digest, fingerprint
+from feedline.iterators.plans.nodes import AUTOTUNE, Node, count_upstream, hidden_shards, optimize
+from feedline.iterators.plans.parallelism import BYTE_BUDGET
+from feedline.iterators.runtime.buffering import Buffered
+from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.stream import Cursor, Mark, Stream, ended_early
+from feedline.iterators.stages.indexed import ENDLESS, position_mark
+from feedline.iterators.workers.autotune import MAX_THREADS
+from feedline.iterators.workers.read_ahead import ReadAhead
+
+# Children made this close together share one saved outer cursor, and a restore passes over those between.
+_NEARBY = 64
+_MAX_MADE_AHEAD = 512
+_START: Cursor = (0, [[None]])
+# `AUTOTUNE` starts threads after a read this slow, in all and for each row.
+_SLOW_READ, _SLOW_ROW = 5e-4, 1e-5
+
+
+class Newest(NamedTuple):
+    """How many children have had a slot, and a mark for the outer stream there."""
+
+    made: int
+    mark: Mark
+
+
+class _InMemoryRows:
+    """A `Buffered` over rows that are all in memory. Tiny children need no stream."""
+
+    __slots__ = ("available", "block", "position")
+
+    def __init__(self, block: Block, position: int) -> None:
+        self.block, self.position = block, position
+        self.available = len(block) - position
+
+
+class Child:
+    __slots__ = (
+        "_digest",
+        "after",
+        "before",
+        "element",
+        "index",
+        "mark",
+        "number",
+        "placed_at",
+        "plan",
+        "reserved",
+        "retired_at",
+        "rows",
+        "scope",
+        "slot",
+    )
+    # Set when it is opened.
+    plan: Node | None
+    rows: Buffered | _InMemoryRows
+    mark: Mark
+    scope: Scope
+    # Set when it takes a slot.
+    slot: int
+    index: int
+    placed_at: int
+
+    def __init__(self, number: int, element: Any, before: Mark, after: Mark) -> None:
+        self.number, self.element, self.before, self.after = number, element, before, after
+        self.reserved, self.retired_at = 0, ENDLESS
+        self.plan = None
+        self._digest = ""
+
+    def digest(self) -> str:
+        if not self._digest and (plan := self.plan) is not None:
+            lines = fingerprint(plan, elastic=False)
+            # A larger `repeat` count is allowed, and a digest can only tell equal from unequal.
+            self._digest = digest(".".join("repeat" if line.startswith("repeat(") else line for line in lines))
+        return self._digest
+
+    def take_reserved(self, pieces: list[Block]) -> int:
+        """Moves the rows scheduled for this chunk to `pieces`, and returns the position before them."""
+        rows, count = self.rows, self.reserved
+        start, self.reserved = rows.position, 0
+        if count and isinstance(rows, _InMemoryRows):
+            whole = not start and count == rows.available
+            pieces.append(rows.block if whole else rows.block.slice(start, start + count))
+            rows.position += count
+            rows.available -= count
+        elif count and isinstance(rows, Buffered):
+            blocks, self.mark = rows.take_pieces(count)
+            pieces += blocks
+        if self.retired_at != ENDLESS and (isinstance(rows, Buffered) or rows.position > _NEARBY or _is_large(rows)):
+            # Marks outlive the child, and must not keep its data alive.
+            self.digest()
+            self.plan = None
+            del self.rows
+        return start
+
+
+def _is_large(rows: _InMemoryRows) -> bool:
+    return rows.block.nbytes() > BLOCK_BYTES // 64
+
+
+class Children:
+    def __init__(
+        self,
+        context: Context,
+        stage: Node,
+        open_outer: Callable[[Cursor], Stream],
+        plan_of: Callable[[Any], Node],
+        cycle_length: int,
+        parallel_calls: int,
+    ) -> None:
+        self.slots: list[Child | None] = [None] * cycle_length
+        self.open_count = 0
+        self.exhausted = False
+        self.newest = Newest(0, lambda _: None)
+        self._context, self._stage, self._open_outer, self._plan_of = context, stage, open_outer, plan_of
+        self._outer: Stream | None = None
+        self._upcoming: deque[Child] = deque()
+        self._rows_retired = self._children_retired = 0
+        self._parallel_calls = 0 if context.shared.serial else parallel_calls
+        self._threads = self._slow_reads = 0
+        if self._parallel_calls > 0:
+            self._use_threads(parallel_calls)
+
+    @staticmethod
+    def cursor(standing: list[tuple[Child, Cursor]], newest: Newest) -> Cursor:
+        """(children made, groups), where a group is an outer cursor and the open children that follow it closely."""
+        groups: list[list[Any]] = []
+        previous = -ENDLESS
+        for child, cursor in sorted(standing, key=lambda pair: pair[0].number):
+            if child.number - previous > _NEARBY:
+                groups.append([child.before(child.number)])
+            groups[-1].append((child.number, child.slot, child.digest(), cursor))
+            previous = child.number
+        if newest.made - previous > _NEARBY:
+            groups.append([newest.mark(newest.made)])
+        return (newest.made, groups)
+
+    def restore(self, cursor: Cursor) -> None:
+        made, groups = cursor or _START
+        for anchor, *members in groups:
+            if self._outer is not None:
+                self._outer.close()
+            outer = self._outer = self._open_outer(anchor)
+            self._outer_mark: Mark = lambda _, anchor=anchor: anchor  # type: ignore[misc]
+            self._identity = (count_upstream(self._stage), hidden_shards(self._stage, outer.labels))
+            for number, slot, saved_digest, child_cursor in members:
+                self._pass_to(outer, number)
+                if not self._make(outer, 1):
+                    raise ended_early(outer.position, number + 1)
+                child = self._upcoming.popleft()
+                self._open(child, child_cursor, saved_digest)
+                self._seat(child, slot, -1)
+        self._pass_to(outer, made)
+        self.newest = Newest(made, self._outer_mark)
+
+    def place(self, slot: int, position: int, rows_wanted: int) -> Child | None:
+        """Puts the next child in an empty slot, if there is one."""
+        upcoming, outer = self._upcoming, self._outer
+        if not upcoming:
+            assert outer is not None
+            if self.exhausted or not self._make(outer, self._children_for(rows_wanted)):
+                self.exhausted = True
+                return None
+        child = upcoming[0]
+        if child.plan is None:
+            self._open(child, None, None)
+        upcoming.popleft()
+        self._seat(child, slot, position)
+        self.newest = Newest(child.number + 1, child.after)
+        if self._threads and isinstance(child.rows, Buffered):
+            self._open_ahead()
+        return child
+
+    def fetch(self, child: Child, count: int) -> int:
+        """Reads about `count` more rows of `child`, and returns how many came. 0 is its end."""
+        rows = child.rows
+        if isinstance(rows, _InMemoryRows):
+            return 0
+        began = perf_counter()
+        fetched = rows.read_more(count)
+        seconds = perf_counter() - began
+        if self._parallel_calls == AUTOTUNE and not self._threads and seconds > max(_SLOW_READ, fetched * _SLOW_ROW):
+            self._slow_reads += 1
+            if self._slow_reads > 1:
+                self._use_threads(min(2 * len(self.slots), MAX_THREADS))
+        else:
+            self._slow_reads = 0
+        return fetched
+
+    def retire(self, child: Child, position: int) -> None:
+        child.retired_at = position
+        self.slots[child.slot] = None
+        self.open_count -= 1
+        if self._parallel_calls and isinstance(child.rows, Buffered):
+            child.scope.cancel()
+        self._children_retired += 1
+        self._rows_retired += child.rows.position + child.reserved
+
+    def close(self) -> None:
+        children = [child for child in (*self.slots, *self._upcoming) if child and child.plan is not None]
+        readers = [(child, child.rows) for child in children if isinstance(child.rows, Buffered)]
+        for child, _ in readers if self._threads else ():
+            child.scope.cancel()
+        for _, reader in readers:
+            reader.close()
+        self._upcoming.clear()
+        if self._outer is not None:
+            self._outer.close()
+
+    def _children_for(self, rows_wanted: int) -> int:
+        """How many children to make at once: many if they have been tiny, and otherwise one."""
+        if self._context.shared.on_demand or not self._children_retired:
+            return 1
+        enough = rows_wanted * self._children_retired // max(self._rows_retired, 1)
+        return max(1, min(enough, self._children_retired, _MAX_MADE_AHEAD))
+
+    def _make(self, outer: Stream, count: int) -> bool:
+        chunk = outer.read(count)
+        if chunk is None:
+            return False
+        before, after = self._outer_mark, chunk.mark
+        for number, element in enumerate(chunk.block.elements(), chunk.start):
+            self._upcoming.append(Child(number, element, before, after))
+            before = after
+        self._outer_mark = after
+        return True
+
+    def _pass_to(self, outer: Stream, number: int) -> None:
+        self._outer_mark = outer.discard(number - outer.position) or self._outer_mark
+        if outer.position < number:
+            raise ended_early(outer.position, number)
+
+    def _open(self, child: Child, cursor: Cursor, saved_digest: str | None) -> None:
+        plan = self._plan_of(child.element)
+        if saved_digest is not None:
+            _check_child(child, plan, saved_digest, self._stage)
+        block = plan.whole()
+        if block is not None:
+            child.rows, child.mark = _InMemoryRows(block, 0 if cursor is None else cursor[0]), position_mark
+        else:
+            for guard in self._context.guards:
+                guard(plan)
+            assert self._outer is not None
+            context = self._context.below("child", self._identity, self._outer.labels.of(child.number))
+            if self._parallel_calls:
+                child.scope = Scope(context.scope)
+                context = context._replace(scope=child.scope)
+            stream = context.entering(plan).open(optimize(plan) if plan.inputs else plan, cursor)
+            child.rows, child.mark = Buffered(stream, cursor), lambda _: cursor
+            if self._threads:
+                self._read_on_thread(child)
+        child.plan, child.element = plan, None
+
+    def _seat(self, child: Child, slot: int, position: int) -> None:
+        child.slot, child.placed_at = slot, position
+        self.slots[slot] = child
+        self.open_count += 1
+
+    def _use_threads(self, count: int) -> None:
+        self._threads, self._turn = count, threading.Semaphore(count)
+        for child in self.slots:
+            if child is not None:
+                self._read_on_thread(child)
+        if self._outer is not None:
+            self._open_ahead()
+
+    def _read_on_thread(self, child: Child) -> None:
+        if isinstance(child.rows, Buffered):
+            context, budget = self._context, BYTE_BUDGET // (2 * len(self.slots))
+            ahead = ReadAhead(context, child.scope, child.rows.stream, AUTOTUNE, self._turn, budget)
+            child.rows.stream = ahead
+            ahead.start()
+
+    def _open_ahead(self) -> None:
+        """Starts the next children early. What fails here fails again when its turn comes."""
+        assert self._outer is not None
+        count = max(len(self.slots) - self.open_count, min(self._threads, len(self.slots)))
+        with suppress(Exception):
+            while len(self._upcoming) < count and self._make(self._outer, count - len(self._upcoming)):
+                pass
+        with suppress(Exception):
+            for child in islice(self._upcoming, count):
+                if child.plan is None:
+                    self._open(child, None, None)
+
+
+def _check_child(child: Child, plan: Node, saved_digest: str, stage: Node) -> None:
+    child.plan = plan
+    found = child.digest()
+    child.plan = None
+    if found != saved_digest:
+        raise CheckpointError(
+            f"{stage.name} had another dataset open for its input {child.number} when the checkpoint was saved than it "
+            f"has now: {chain(plan)}. A file's name or size has changed, or the function makes other operators."
+        )

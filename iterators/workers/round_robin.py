@@ -1,0 +1,219 @@
+"""Numbered worker processes that take elements in turn, for functions that keep state in their process.
+
+Element n always goes to worker n mod the crew's size, and each worker gets its elements in order. A crew may outlive
+a stream, with its function still loaded.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from functools import partial
+from typing import NamedTuple
+from weakref import finalize
+
+import numpy as np
+
+from feedline.formats.columns.blocks import Block, ListBlock
+from feedline.formats.errors import WorkerError
+from feedline.iterators.runtime.cancellation import Cancelled, Scope
+from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.stream import Chunk, Stream
+from feedline.iterators.runtime.transforms import Job, Result
+from feedline.iterators.workers.channel import Broadcast
+from feedline.iterators.workers.messages import pack_job
+from feedline.iterators.workers.processes import ProcessBackend
+from feedline.iterators.workers.threads import Task, ThreadPool
+
+_TASK_SECONDS = 0.025
+_ROUNDS_AHEAD = 3
+_ADVICE = "That includes the dataset. Open its files, locks and connections on first use, or use num_workers=0."
+# A busy worker gets this long to finish when its crew stops. It is then kept warm, and otherwise killed.
+_GRACE_SECONDS = 0.2
+# One that is still importing gets longer if another is up, since the next epoch would have to wait for it anyway.
+_STRAGGLER_SECONDS = 2.0
+
+
+class WorkerTimeout(WorkerError, RuntimeError):
+    """A worker took longer than the user allowed. It is a `RuntimeError` too, as in PyTorch."""
+
+
+class Crew:
+    """Starts at `start`, and may start again after `stop`. A `persistent` one is not stopped when a stream ends."""
+
+    def __init__(
+        self,
+        job: Job,
+        size: int,
+        stage: str,
+        *,
+        persistent: bool = False,
+        retries: bool = True,
+        timeout: float | None = None,
+        ahead: int | None = None,
+    ) -> None:
+        self.size, self.stage, self.persistent, self.timeout = size, stage, persistent, timeout
+        # How many elements each worker may be ahead. With None, tasks are sized by measured time.
+        self.ahead = ahead
+        self.pacer = Pacer(_TASK_SECONDS)
+        self._job, self._retries = job, retries
+        self._scope: Scope | None = None
+        self._members: list[_Member] = []
+
+    def start(self) -> list[_Member]:
+        if self._scope is None or self._scope.cancelled:
+            job, scope = Broadcast(pack_job(self._job, self.stage, _ADVICE)), Scope()
+            self._scope = scope
+            backends = [ProcessBackend(scope, job, self.stage, n, retries=self._retries) for n in range(self.size)]
+            self._members = [_Member(scope, backend) for backend in backends]
+            scope.listen(job.close)
+            finalize(self, scope.cancel)
+        return self._members
+
+    def stop(self) -> None:
+        scope, members, self._scope, self._members = self._scope, self._members, None, []
+        if scope is not None:
+            try:
+                if not scope.cancelled and any(member.started.finished.is_set() for member in members):
+                    _wait_for([member.started for member in members], _STRAGGLER_SECONDS)
+                    _wait_for([member.latest for member in members], _GRACE_SECONDS)
+            finally:
+                scope.cancel()
+            for member in members:
+                member.thread.join()
+
+
+class _Member:
+    """One worker, and the thread that talks to it."""
+
+    def __init__(self, scope: Scope, backend: ProcessBackend) -> None:
+        self.backend = backend
+        self.thread: ThreadPool[Result | None] = ThreadPool(scope)
+        self.thread.resize(1)
+        self.started = self.latest = self.thread.submit(backend.start)
+
+
+class _Round(NamedTuple):
+    """A chunk that has been dealt out. Its row r is result r // n of task r % n, where there are n tasks."""
+
+    chunk: Chunk
+    tasks: list[Task[Result | None]]
+
+
+class Dealer:
+    """Stands where a stage's `Dispatcher` would, and deals its input out to a crew. Labels are positions."""
+
+    def __init__(self, scope: Scope, crew: Crew) -> None:
+        self._scope, self._crew = Scope(scope), crew
+        self._members: list[_Member] = []
+        self._rounds: deque[_Round] = deque()
+        self._delivered = 0
+        self._awaited: Task[Result | None] | None = None
+        self._scope.listen(self._wake)
+
+    def next(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:
+        """The results that are ready, at least one, up to the first failure."""
+        self._deal(upstream)
+        if not self._rounds:
+            return None
+        (block, start, stop, mark), tasks = self._rounds[0]
+        first = row = self._delivered
+        items: list[object] = []
+        failures: list[tuple[int, Exception]] = []
+        try:
+            self._wait(self._members[(start + row) % self._crew.size], tasks[row % len(tasks)])
+        except WorkerTimeout as error:
+            return Chunk(block.slice(row, row + 1), start + row, start + row + 1, mark), Result(
+                ListBlock([]), [(0, error)]
+            )
+        results = [self._outcome(task) for task in tasks]
+        while row < len(block) and not failures and (result := results[row % len(tasks)]) is not None:
+            elements, error_after = result
+            if row // len(tasks) < len(elements):
+                items.append(elements[row // len(tasks)])
+            else:
+                failures.append((row - first, error_after))
+            row += 1
+        self._delivered = row % len(block)
+        if start + row == stop:
+            self._rounds.popleft()
+            self._observe(tasks[0])
+        return Chunk(block.slice(first, row), start + first, start + row, mark), Result(ListBlock(items), failures)
+
+    def close(self) -> None:
+        self._scope.cancel()
+        self._rounds.clear()
+        if self._members and not self._crew.persistent:
+            self._crew.stop()
+
+    def _deal(self, upstream: Stream) -> None:
+        crew = self._crew
+        rows = 1 if crew.ahead or crew.timeout else crew.pacer.rows
+        allowed = (crew.ahead or _ROUNDS_AHEAD * rows) * crew.size
+        while (room := allowed - self._pending(upstream)) >= (1 if crew.ahead else rows * crew.size):
+            try:
+                chunk = upstream.read(min(room, rows * crew.size))
+            except Exception:
+                # The stream raises it again when the results before it have been delivered.
+                if self._rounds:
+                    return
+                raise
+            if chunk is None:
+                return
+            self._members = self._members or crew.start()
+            turns = range(chunk.start, min(chunk.stop, chunk.start + crew.size))
+            self._rounds.append(_Round(chunk, [self._submit(chunk, position) for position in turns]))
+
+    def _pending(self, upstream: Stream) -> int:
+        return upstream.position - self._rounds[0].chunk.start - self._delivered if self._rounds else 0
+
+    def _submit(self, chunk: Chunk, first: int) -> Task[Result | None]:
+        member, positions = self._members[first % self._crew.size], range(first, chunk.stop, self._crew.size)
+        share = chunk.block.take(np.asarray(positions) - chunk.start)
+        member.latest = member.thread.submit(partial(_run, self._scope, member.backend, share, positions))
+        return member.latest
+
+    def _wait(self, member: _Member, task: Task[Result | None]) -> None:
+        # The time that a process takes to start and import is not held against it.
+        for awaited, timeout in ((member.started, None), (task, self._crew.timeout)):
+            self._awaited = awaited
+            in_time = self._scope.cancelled or awaited.finished.wait(timeout)
+            self._awaited = None
+            if self._scope.cancelled:
+                raise Cancelled
+            if not in_time:
+                self._scope.cancel()
+                self._crew.stop()
+                raise WorkerTimeout(f"{self._crew.stage} timed out after {timeout} seconds of waiting for a worker")
+
+    def _outcome(self, task: Task[Result | None]) -> tuple[list[object], Exception] | None:
+        """A finished task's results, and the error that follows them if they are too few."""
+        if not task.finished.is_set():
+            return None
+        if task.error is not None:
+            raise task.error
+        assert task.value is not None
+        block, failures = task.value
+        assert isinstance(block, ListBlock)
+        return block.items, failures[0][1] if failures else WorkerError("A worker gave too few results")
+
+    def _observe(self, task: Task[Result | None]) -> None:
+        if task.value is not None:
+            self._crew.pacer.observe(len(task.value.block), task.seconds, task.value.block.nbytes())
+
+    def _wake(self) -> None:
+        if (task := self._awaited) is not None:
+            task.finished.set()
+
+
+def _wait_for(tasks: list[Task[Result | None]], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for task in tasks:
+        task.finished.wait(max(0.0, deadline - time.monotonic()))
+
+
+def _run(scope: Scope, backend: ProcessBackend, share: Block, positions: range) -> Result | None:
+    if scope.cancelled:
+        return None
+    block, failures = backend.run(share, positions)
+    return Result(ListBlock(block.elements()), failures)
