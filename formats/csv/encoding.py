@@ -17,6 +17,7 @@ SAMPLE_BYTES = 1 << 20
 
 _OTHER_FILES = {b"PK\x03\x04": "a zip archive or Excel workbook", b"\xd0\xcf\x11\xe0": "an Excel workbook"}
 # What text in another code page looks like in Windows-1252: rare signs, signs inside words, runs of accents.
+# charset_normalizer and chardet misread short files, and accept other code pages that must be refused.
 _NOT_WESTERN = re.compile(
     rb"[\x81-\x83\x86-\x89\x8d\x8f\x90\x98\x9d\xa4\xa6\xa8\xac\xaf\xb6\xb8]"
     rb"|[A-Za-z][\xa1-\xa3\xa5\xa9\xb1\xb3\xb9\xbc-\xbf][a-z]"

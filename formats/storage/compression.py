@@ -130,7 +130,7 @@ def _damage(name: str, error: Exception) -> StreamDamage:
 
 
 def decompress(read: Callable[[int], bytes], name: str) -> Chunks:
-    """The output of every member in turn."""
+    """The output of every member in turn. `bz2.open` and `lzma.open` would take a damaged one for the end."""
     data = b""
     while True:
         member, damage = _decompressor(name)
@@ -166,6 +166,7 @@ def _decompressor(name: str) -> tuple[Any, type[Exception]]:
 
 
 def _zstd_chunks(path: str) -> Chunks:
+    """By Arrow, since `compression.zstd` is slow on small frames, and `zstandard` takes a cut for the end."""
     import pyarrow
 
     delivered = 0

@@ -93,7 +93,6 @@ class _Ranges:
         if offset < len(self._head):
             return self._head[offset : offset + count]
         with _get_again(self._url, (self.size, self.tag), offset, count) as response:
-            _skip(response, offset - _first_byte(self._url, response, offset))
             return _body(response, count)
 
     def close(self) -> None:
@@ -151,7 +150,6 @@ class _Download:
 
 def _download(url: Url, version: tuple[int | None, str | None], offset: int) -> Iterator[bytes]:
     with _get_again(url, version, offset, None) as response:
-        _skip(response, offset - _first_byte(url, response, offset))
         while data := response.read1(_STEP_BYTES):
             yield data
 
@@ -184,18 +182,15 @@ def _version(response: Any) -> tuple[int | None, str | None]:
     return 0 if response.status == 416 else None, tag
 
 
-def _first_byte(url: Url, response: Any, wanted: int) -> int:
-    found = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
-    if response.status == 200:
-        return 0
-    if not found or int(found[1]) > wanted:
-        raise RemoteFileError(f"the server of {url} answered a request for byte {wanted:,} with another range")
-    return int(found[1])
-
-
-def _skip(response: Any, count: int) -> None:
-    while count:
-        count -= len(_body(response, min(count, _STEP_BYTES)))
+def _skip_to(offset: int, url: Url, response: Any) -> None:
+    """A server may answer with the whole file, or with a range that starts earlier."""
+    if response.status != 200:
+        found = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
+        if not found or int(found[1]) > offset:
+            raise RemoteFileError(f"the server of {url} answered a request for byte {offset:,} with another range")
+        offset -= int(found[1])
+    while offset:
+        offset -= len(_body(response, min(offset, _STEP_BYTES)))
 
 
 def _body(response: Any, count: int) -> bytes:
@@ -223,6 +218,7 @@ def _get_again(url: Url, version: tuple[int | None, str | None], offset: int, co
         with _get(url, offset, count) as response:
             if _version(response) != version:
                 raise changed(url)
+            _skip_to(offset, url, response)
             yield response
     except MissingFileError:
         raise changed(url) from None
@@ -230,7 +226,7 @@ def _get_again(url: Url, version: tuple[int | None, str | None], offset: int, co
 
 @contextlib.contextmanager
 def _request(method: str, url: Url, headers: dict[str, str] | None = None, body: Any = None) -> Iterator[Any]:
-    """A successful response, after any redirects."""
+    """A successful response, after any redirects. urllib3's own would log signed URLs, and keep the first proxy."""
     at = url
     try:
         for _ in range(_MOST_REDIRECTS):

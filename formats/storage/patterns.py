@@ -38,7 +38,9 @@ def has_braces(pattern: str) -> bool:
 def expand_first_braces(pattern: str) -> Iterator[str]:
     braces = _BRACES.search(pattern)
     assert braces is not None
-    return (pattern[: braces.start()] + choice + pattern[braces.end() :] for choice in _choices(braces))
+    first, last, words = braces.groups()
+    for choice in words.split(",") if words else _numbers(first, last):
+        yield pattern[: braces.start()] + choice + pattern[braces.end() :]
 
 
 def expand_braces(pattern: str) -> Iterator[str]:
@@ -49,10 +51,7 @@ def expand_braces(pattern: str) -> Iterator[str]:
         yield pattern
 
 
-def _choices(braces: re.Match[str]) -> Iterator[str]:
-    first, last, words = braces.groups()
-    if words is not None:
-        return iter(words.split(","))
+def _numbers(first: str, last: str) -> Iterator[str]:
     padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
     width = max(len(first), len(last)) if padded else 0
     step = 1 if int(first) <= int(last) else -1

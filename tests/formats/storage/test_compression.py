@@ -67,6 +67,13 @@ def test_a_flipped_bit_never_gives_wrong_records(path, name):
 
 
 @each_kind
+def test_a_damaged_later_member_is_not_the_end(path, name):
+    path.write_bytes(COMPRESS[name](DATA[:72]) + b"\xff" + COMPRESS[name](DATA[72:])[1:])
+    records, _, damage = read(TFRecordFormat(name), path)
+    assert (records, len(damage)) == (RECORDS[:3], 1)
+
+
+@each_kind
 def test_a_long_stream_resumes_and_reports_a_cut(path, name):
     lines = [Random(number).randbytes(500).hex() for number in range(1200)]
     data = COMPRESS[name]("\n".join(lines).encode())

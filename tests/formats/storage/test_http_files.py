@@ -207,6 +207,24 @@ def test_a_password_does_not_follow_a_redirect_to_another_server(web):
         files.open_file(f"{web.url}/loop")
 
 
+def test_a_redirect_keeps_signatures_out_of_the_log(web, caplog):
+    web.redirects["link"] = "/text?sig=SECRET2"
+    with caplog.at_level("INFO"):
+        assert files.read_bytes(f"{web.url}/link?sig=SECRET1") == TEXT
+    assert "SECRET" not in caplog.text
+
+
+def test_the_proxy_is_chosen_anew_after_a_redirect(web, monkeypatch):
+    with serving(WebServer()) as other, serving(WebServer()) as proxy:
+        web.redirects["link"] = f"{other.url}/real"
+        # A proxy is asked for a whole URL, of which this server drops the first character.
+        proxy.files[web.redirects["link"][1:]] = TEXT
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", web.url.removeprefix("http://"))
+        assert files.read_bytes(f"{web.url}/link") == TEXT
+        assert not other.requests
+
+
 def test_nobody_listening(web):
     with pytest.raises(RemoteFileError, match="8 attempts"):
         fl.TextLineDataset(f"http://127.0.0.1:{free_port()}/text")
