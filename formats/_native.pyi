@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.formats.kernel_codes import Buffer, Bytes, ColumnSpec, Int64s, Matrix, RawColumn
+from feedline.formats.kernels.codes import Buffer, Bytes, ColumnSpec, Int64s, Matrix, RawColumn
 
 def crc32c(data: Buffer, /) -> int:
     """The Castagnoli CRC, unmasked."""
