@@ -4,136 +4,35 @@ The public API is the names in `__all__`, and those of the submodules `data_type
 `train`. Everything else may change.
 """
 
+import ast
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-from feedline._dataset import Dataset, group_by_window
-from feedline.formats.columns.ragged import Ragged
-from feedline.formats.errors import (
-    CheckpointError,
-    DataLossError,
-    Error,
-    FailedPreconditionError,
-    InvalidArgumentError,
-    OutOfRangeError,
-    RemoteFileError,
-    WorkerError,
-)
-from feedline.formats.example.encoding import encode_example
-from feedline.formats.example.features import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature
-from feedline.formats.example.parsing import parse_example, parse_single_example
-from feedline.formats.raw import decode_raw
-from feedline.iterators.iterator import Iterator
-from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, UNKNOWN
-from feedline.iterators.plans.placeholders import placeholder
-from feedline.iterators.plans.specs import TensorShape, TensorSpec
-from feedline.iterators.saver import Saver, latest_checkpoint, make_saveable_from_iterator
-
-if TYPE_CHECKING:
-    from feedline._feeder import DataFeeder
-    from feedline._files.infer_features import infer_features
-    from feedline._files.records import (
-        FixedLengthRecordDataset,
-        RecordIODataset,
-        TarDataset,
-        TextLineDataset,
-        TFRecordDataset,
-    )
-    from feedline._files.tables import CsvDataset, JsonLinesDataset, ParquetDataset, decode_csv
-    from feedline._loader.loader import DataLoader, MapDataset
-    from feedline._profile import profile
-    from feedline.formats.columns.sparse import Sparse
-    from feedline.formats.example.sequences import parse_single_sequence_example
-    from feedline.formats.images import decode_image
+# The core is loaded now, and the rest when it is first used, to keep `import feedline` quick.
+from feedline import _dataset  # noqa: F401
 
 __version__ = "0.1.0.dev0"
 
-# Imported on first use, to keep `import feedline` quick.
-_SUBMODULES = ("data_type", "reader", "testing", "train", "torch")
-_LAZY = {
-    "profile": "_profile",
-    "CsvDataset": "_files.tables",
-    "DataFeeder": "_feeder",
-    "DataLoader": "_loader.loader",
-    "FixedLengthRecordDataset": "_files.records",
-    "JsonLinesDataset": "_files.tables",
-    "MapDataset": "_loader.loader",
-    "ParquetDataset": "_files.tables",
-    "RecordIODataset": "_files.records",
-    "Sparse": "_feeder",
-    "TFRecordDataset": "_files.records",
-    "TFRecordWriter": "formats.tfrecord",
-    "TarDataset": "_files.records",
-    "TextLineDataset": "_files.records",
-    "decode_csv": "_files.tables",
-    "decode_image": "formats.images",
-    "infer_features": "_files.infer_features",
-    "parse_single_sequence_example": "formats.example.sequences",
+_MODULE_OF = {
+    alias.name: statement.module
+    for statement in ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
+    if isinstance(statement, ast.ImportFrom)
+    for alias in statement.names
 }
 
-__all__ = [
-    "AUTOTUNE",
-    "INFINITE",
-    "UNKNOWN",
-    "CheckpointError",
-    "CsvDataset",
-    "DataFeeder",
-    "DataLoader",
-    "DataLossError",
-    "Dataset",
-    "Error",
-    "FailedPreconditionError",
-    "FixedLenFeature",
-    "FixedLenSequenceFeature",
-    "FixedLengthRecordDataset",
-    "InvalidArgumentError",
-    "Iterator",
-    "JsonLinesDataset",
-    "MapDataset",
-    "OutOfRangeError",
-    "ParquetDataset",
-    "Ragged",
-    "RecordIODataset",
-    "RemoteFileError",
-    "Saver",
-    "Sparse",
-    "TFRecordDataset",
-    "TFRecordWriter",
-    "TarDataset",
-    "TensorShape",
-    "TensorSpec",
-    "TextLineDataset",
-    "VarLenFeature",
-    "WorkerError",
-    "data_type",
-    "decode_csv",
-    "decode_image",
-    "decode_raw",
-    "encode_example",
-    "group_by_window",
-    "infer_features",
-    "latest_checkpoint",
-    "make_saveable_from_iterator",
-    "parse_example",
-    "parse_single_example",
-    "parse_single_sequence_example",
-    "placeholder",
-    "profile",
-    "reader",
-    "testing",
-    "train",
-]
+# `from feedline import *` must not need PyTorch.
+__all__ = sorted(_MODULE_OF.keys() - {"torch"})
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
-        if name in _SUBMODULES:
-            return import_module(f"feedline.{name}")
-        if name not in _LAZY:
-            raise AttributeError(f"module 'feedline' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"feedline.{_LAZY[name]}"), name)
-        return value
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+    if _MODULE_OF[name] == "feedline":
+        return import_module(f"feedline.{name}")
+    value = globals()[name] = getattr(import_module(_MODULE_OF[name]), name)
+    return value
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return __all__

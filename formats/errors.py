@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+# How a message about a damaged file ends.
+FETCH_AGAIN = "fetch or write the file again"
+
 
 class Error(Exception):
     """The base of Feedline's errors."""
@@ -35,13 +38,6 @@ class MissingFileError(InvalidArgumentError, FileNotFoundError):
     """A path or pattern names no file."""
 
 
-def is_system_failure(error: BaseException) -> bool:
-    """Arrow reports damage as a bare OSError. A failing disk or network, or a lack of memory, is not damage."""
-    if isinstance(error, OSError):
-        return type(error) is not OSError or bool(error.errno)
-    return isinstance(error, MemoryError)
-
-
 class RemoteFileError(Error):
     """A remote file could not be reached, or the server refused.
 
@@ -51,3 +47,10 @@ class RemoteFileError(Error):
 
 class BadRowError(DataLossError, InvalidArgumentError):
     """Either the row is damaged or the reader's arguments are wrong, and only the user can tell which."""
+
+
+def is_system_failure(error: BaseException) -> bool:
+    """Arrow reports damage as a bare OSError. A failing disk or network, or a lack of memory, is not damage."""
+    if isinstance(error, OSError):
+        return type(error) is not OSError or bool(error.errno)
+    return isinstance(error, MemoryError)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +11,8 @@ import numpy as np
 from feedline.formats.columns.blocks import Array, Block, Rows
 from feedline.formats.columns.packed import record_block
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES
 from feedline.formats.records.framing import Table
-from feedline.formats.records.stream_format import Found, Scan, Spans, StreamFormat, resume_at
+from feedline.formats.records.stream_format import Findings, Found, Spans, StreamFormat, resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
 from feedline.formats.storage.compression import detect_compression, suffix_compression
 from feedline.formats.storage.files import file_size, file_version
@@ -26,7 +24,6 @@ class FixedLengthFormat(StreamFormat):
     header_bytes: int = 0
     footer_bytes: int = 0
     compression_type: str | None = None
-    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,7 +48,7 @@ class FixedLengthFormat(StreamFormat):
         named = suffix_compression(path)
         return named if named and named == detect_compression(head) else ""
 
-    def _scan(self, window: ByteWindow, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Findings:
         size = self.record_bytes
         if offset:
             resume_at(window, offset)
@@ -75,7 +72,7 @@ class FixedLengthFormat(StreamFormat):
             )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class FixedFraming:
     format: FixedLengthFormat
     records_before = 0

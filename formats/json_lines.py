@@ -16,9 +16,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from feedline.formats.columns.blocks import Array, Block, ListBlock, Rows
-from feedline.formats.errors import BadRowError, DataLossError
+from feedline.formats.errors import BadRowError, DataLossError, InvalidArgumentError
 from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
-from feedline.formats.records.stream_format import Found, Scan
+from feedline.formats.records.stream_format import Findings, Found
 from feedline.formats.storage.byte_streams import ByteWindow
 from feedline.formats.text import LineFraming, TextFormat
 from feedline.formats.text_layout import TextLayout
@@ -35,30 +35,26 @@ _ONE_A_LINE = "JSON Lines has one whole object on each line, so convert a JSON a
 _decode_start = json.JSONDecoder().raw_decode
 
 
-class JsonDecoder:
-    """Decodes blocks of lines."""
-
-    def decode(self, block: Block) -> tuple[Block, BadRowError | None]:
-        """The rows before the first bad one, and that row's error."""
-        rows: list[Any] = []
-        try:
-            for line in block.elements():
-                rows.append(_decode(line))
-        except ValueError as error:
-            return ListBlock(rows), BadRowError(f"{block.origin(len(rows)) or 'a line'}: {error}")
-        return ListBlock(rows), None
-
-
 @dataclass(frozen=True)
 class JsonLinesFormat(RecordFormat):
-    lines: TextFormat
+    compression_type: str | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        if self.encoding is None:
+            raise InvalidArgumentError("JSON is text, so encoding cannot be None; TextLineDataset gives lines as bytes")
+        super().__post_init__()
+
+    @property
+    def lines(self) -> TextFormat:
+        limit = self.max_record_bytes
+        return TextFormat(self.compression_type, self.encoding, skip_blank_lines=True, max_record_bytes=limit)
 
     def settings(self) -> dict[str, Any]:
         return {"format": "json lines", "encoding": self.lines.encoding}
 
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         passed, *text_place = place or [0]
-        decoder = JsonDecoder()
 
         def drop(error: DataLossError) -> None:
             nonlocal passed
@@ -69,7 +65,7 @@ class JsonLinesFormat(RecordFormat):
             for lines, place_after in blocks:
                 start = 0
                 while start < len(lines):
-                    rows, error = decoder.decode(lines.slice(start, start + _ROWS_AT_ONCE))
+                    rows, error = _decode_lines(lines.slice(start, start + _ROWS_AT_ONCE))
                     if len(rows):
                         yield Records(rows, partial(_place_after, passed, place_after, start))
                     start, passed = start + len(rows), passed + len(rows)
@@ -87,9 +83,9 @@ class _IndexedLines(TextFormat):
     unit: ClassVar[str] = "record"
 
     def settings(self) -> dict[str, Any]:
-        return JsonLinesFormat(self).settings()
+        return JsonLinesFormat(encoding=str(self.encoding)).settings()
 
-    def _scan(self, window: ByteWindow, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Findings:
         return (found for found in super()._scan(window, offset) if isinstance(found, Found) or found.problem)
 
 
@@ -101,7 +97,7 @@ class JsonLinesFraming(LineFraming):
 
     def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
         lines = super().cut(data, ends, paths, origins)
-        rows, error = (None, None) if lines is None else JsonDecoder().decode(lines)
+        rows, error = (None, None) if lines is None else _decode_lines(lines)
         if error is not None:
             raise error
         return rows
@@ -111,6 +107,17 @@ class JsonLinesFraming(LineFraming):
         filled = [row for row, line in enumerate(found.lines) if line and not line.isspace()]
         sound = not found.rejected and np.array_equal(found.ends[filled], ends)
         return [found.lines[row] for row in filled] if sound else None
+
+
+def _decode_lines(block: Block) -> tuple[Block, BadRowError | None]:
+    """The rows before the first bad one, and that row's error."""
+    rows: list[Any] = []
+    try:
+        for line in block.elements():
+            rows.append(_decode(line))
+    except ValueError as error:
+        return ListBlock(rows), BadRowError(f"{block.origin(len(rows)) or 'a line'}: {error}")
+    return ListBlock(rows), None
 
 
 def _decode(line: str) -> dict[str, Any]:

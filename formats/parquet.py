@@ -11,12 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedline.formats.arguments import integer
 from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.columns.from_arrow import leaf_dtype, named, table_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError, is_system_failure
 from feedline.formats.records.format import (
-    DEFAULT_MAX_RECORD_BYTES,
     OnDamage,
     Place,
     RecordFormat,
@@ -34,10 +32,6 @@ _READ_BYTES = 1 << 18
 @dataclass(frozen=True)
 class ParquetFormat(RecordFormat):
     columns: tuple[str, ...] | None = None
-    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
-
-    def __post_init__(self) -> None:
-        integer("max_record_bytes", self.max_record_bytes, 1)
 
     def settings(self) -> dict[str, Any]:
         return {"format": "parquet", "columns": self.columns and list(self.columns)}
@@ -83,7 +77,7 @@ class ParquetFormat(RecordFormat):
         names, metadata = [field.name for field in fields], parquet.metadata.row_group(group)
         stop, row_bytes = position + metadata.num_rows, self._stored_row_bytes(metadata, names)
         if row_bytes > self.max_record_bytes:
-            raise _Damage(f"its rows average {row_bytes:,} bytes, {self._over_the_limit()}")
+            raise _Damage(self._too_long(row_bytes, "its rows average"))
         fixed = all(getattr(leaf_dtype(field.type), "kind", None) for field in fields)
         rows = _rows_for(8 * len(fields)) if fixed else min(_TRIAL_ROWS, _rows_for(row_bytes))
         for batch in parquet.iter_batches(rows, [group], self.columns and names, use_threads=False):
@@ -109,15 +103,11 @@ class ParquetFormat(RecordFormat):
         if batch.get_total_buffer_size() <= self.max_record_bytes or batch.nbytes <= self.max_record_bytes:
             yield Records(table_block(batch), partial(_place_after, first))
         elif batch.num_rows == 1:
-            size = batch.nbytes
-            on_damage(DataLossError(f"{path}, record {first + 1}: it has {size:,} bytes, {self._over_the_limit()}"))
+            on_damage(DataLossError(f"{path}, record {first + 1}: {self._too_long(batch.nbytes)}"))
         else:
             half = batch.num_rows // 2
             yield from self._records(path, first, batch.slice(0, half), on_damage)
             yield from self._records(path, first + half, batch.slice(half), on_damage)
-
-    def _over_the_limit(self) -> str:
-        return f"more than max_record_bytes={self.max_record_bytes}; raise that if the file is sound"
 
 
 class _Damage(Exception):

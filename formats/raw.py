@@ -21,7 +21,7 @@ def decode_raw(data: Any, dtype: Any) -> Array:
     [1, 2]
     """
     if isinstance(data, bytes | bytearray | memoryview):
-        dtype, copy = _check_dtype(dtype), bytearray(data)
+        dtype, copy = _check_numeric_dtype(dtype), bytearray(data)
         if len(copy) % dtype.itemsize:
             raise InvalidArgumentError(_uneven(len(copy), dtype))
         return _view(copy, dtype)
@@ -38,9 +38,9 @@ class RawDecoder:
     """Decodes blocks of records. One size in `shape` may be -1 or None, and is kept as -1."""
 
     def __init__(self, dtype: Any, shape: Any = None) -> None:
-        self._stored = _check_dtype(dtype)
+        self._stored = _check_numeric_dtype(dtype)
         self.dtype = self._stored.newbyteorder("=")
-        self.shape = None if shape is None else _check_shape(shape)
+        self.shape = None if shape is None else _check_record_shape(shape)
 
     def settings(self) -> dict[str, Any]:
         """What decides the output, as JSON values, for a checkpoint's fingerprint."""
@@ -134,7 +134,7 @@ def _uneven(size: int, dtype: np.dtype[Any]) -> str:
     return f"{size} bytes are not a whole number of {dtype} values of {dtype.itemsize} bytes; correct dtype"
 
 
-def _check_dtype(dtype: Any) -> np.dtype[Any]:
+def _check_numeric_dtype(dtype: Any) -> np.dtype[Any]:
     try:
         checked: np.dtype[Any] | None = None if dtype is None else np.dtype(dtype)
     except (TypeError, ValueError):
@@ -144,7 +144,7 @@ def _check_dtype(dtype: Any) -> np.dtype[Any]:
     return checked
 
 
-def _check_shape(shape: Any) -> tuple[int, ...]:
+def _check_record_shape(shape: Any) -> tuple[int, ...]:
     try:
         sizes = tuple(shape)
     except TypeError:

@@ -15,9 +15,10 @@ import numpy as np
 
 from feedline.formats import kernels
 from feedline.formats.columns.blocks import BLOCK_BYTES, object_array
-from feedline.formats.errors import DataLossError
+from feedline.formats.errors import FETCH_AGAIN, DataLossError
+from feedline.formats.kernels.codes import mask_crc
 from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES, Place
-from feedline.formats.records.stream_format import Dropped, Found, Scan, StreamFormat, resume_at
+from feedline.formats.records.stream_format import Dropped, Findings, Found, StreamFormat, resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
 from feedline.formats.storage.compression import Chunks, Decompressed, decompress, detect_compression, open_stream
 
@@ -25,10 +26,15 @@ _HEADER = struct.Struct("<5I")
 _MAGIC = 0x01020304
 _NONE, _SNAPPY, _GZIP = range(3)
 _PREFIX_BYTES = 4
-_REMEDY = "fetch or write the file again"
+
+_FRAMED_MAGIC = b"\xff\x06\x00\x00sNaPpY"
+_SNAPPYSTREAM_MAGIC = b"snappy\0"
+_MAX_SNAPPY_BLOCK_BYTES = 1 << 16
+# The kinds of frame in snappy's standard framing.
+_COMPRESSED, _STORED, _FIRST_SKIPPABLE = 0, 1, 0x80
 
 
-class _Chunk(NamedTuple):
+class _ChunkHeader(NamedTuple):
     offset: int
     checksum: int
     compressor: int
@@ -41,12 +47,11 @@ class RecordIOFormat(StreamFormat):
     """`compression_type` is that of the whole file. Each chunk names its own."""
 
     compression_type: str | None = None
-    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
 
     def settings(self) -> dict[str, Any]:
         return {"format": "recordio"}
 
-    def _scan(self, window: ByteWindow, offset: int, done: int = 0) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int, done: int = 0) -> Findings:
         resume_at(window, offset)
         while chunk := _next_chunk(window):
             yield from self._scan_chunk(window, chunk, done)
@@ -54,7 +59,7 @@ class RecordIOFormat(StreamFormat):
                 return
             done = 0
 
-    def _scan_chunk(self, window: ByteWindow, chunk: _Chunk, done: int) -> Scan:
+    def _scan_chunk(self, window: ByteWindow, chunk: _ChunkHeader, done: int) -> Findings:
         # The whole body is held, because its checksum must pass before any of its records goes out.
         most = max(self.max_record_bytes, DEFAULT_MAX_RECORD_BYTES)
         if chunk.stored_bytes > most:
@@ -65,11 +70,11 @@ class RecordIOFormat(StreamFormat):
             return
         body = window.need(chunk.stored_bytes)
         if len(body) < chunk.stored_bytes:
-            raise _cut_short(chunk.offset)
+            raise _chunk_cut_short(chunk.offset)
         try:
             if zlib.crc32(body) != chunk.checksum:
                 raise StreamDamage("it fails its checksum")
-            if chunk.compressor == _NONE and bytes(body[:4]) in (FRAMED_MAGIC[:4], b"\x1f\x8b\x08\x00"):
+            if chunk.compressor == _NONE and bytes(body[:4]) in (_FRAMED_MAGIC[:4], b"\x1f\x8b\x08\x00"):
                 # No checksum covers the header, so this may be compressed data after all. Only its end can tell.
                 for _ in self._records(body, chunk, chunk.records):
                     pass
@@ -78,11 +83,11 @@ class RecordIOFormat(StreamFormat):
                 done += len(found.records) if isinstance(found, Found) else 1
         except StreamDamage as damage:
             yield Dropped(
-                f"its chunk, at byte {chunk.offset:,}, is damaged ({damage}); {_REMEDY}", chunk.records - done
+                f"its chunk, at byte {chunk.offset:,}, is damaged ({damage}); {FETCH_AGAIN}", chunk.records - done
             )
 
-    def _records(self, body: memoryview, chunk: _Chunk, unwanted: int) -> Scan:
-        window, seen = ByteWindow(Decompressed(_contents(body, chunk.compressor))), 0
+    def _records(self, body: memoryview, chunk: _ChunkHeader, unwanted: int) -> Findings:
+        window, seen = ByteWindow(Decompressed(_decompress_body(body, chunk.compressor))), 0
         while seen < chunk.records:
             records, used = kernels.split_prefixed(window.data, self.max_record_bytes)
             first, last = max(seen, unwanted), min(seen + len(records), chunk.records)
@@ -96,7 +101,7 @@ class RecordIOFormat(StreamFormat):
             length = int.from_bytes(window.data[:_PREFIX_BYTES], "little") if len(window.data) >= _PREFIX_BYTES else 0
             if length > self.max_record_bytes:
                 if seen >= unwanted:
-                    yield self._too_long(length)
+                    yield Dropped(self._too_long(length))
                 seen += 1
                 if not window.advance(_PREFIX_BYTES + length):
                     raise StreamDamage("it ends inside a record")
@@ -120,7 +125,7 @@ def chunk_places(path: str) -> list[tuple[Place, int]]:
         try:
             while chunk := _next_chunk(window):
                 if not window.advance(chunk.stored_bytes):
-                    raise _cut_short(chunk.offset)
+                    raise _chunk_cut_short(chunk.offset)
                 places.append(([passed, chunk.offset, 0], chunk.records))
                 passed += chunk.records
         except StreamDamage as damage:
@@ -128,39 +133,39 @@ def chunk_places(path: str) -> list[tuple[Place, int]]:
     return places
 
 
-def _next_chunk(window: ByteWindow) -> _Chunk | None:
+def _next_chunk(window: ByteWindow) -> _ChunkHeader | None:
     """Reads a header and leaves `window` at the body. None at the end of the file."""
     offset, header = window.offset, window.need(_HEADER.size, read_ahead=False)
     if not header:
         return None
     if len(header) < _HEADER.size:
-        raise _cut_short(offset)
+        raise _chunk_cut_short(offset)
     magic, *fields = _HEADER.unpack(header)
     # The Go and C++ libraries order the fields differently. Where C++ has its compressor, Go has the body's size,
     # and that is at least 4 unless there is no body, whose checksum, Go's first field, is 0.
     if fields[2] <= _GZIP and (fields[0] or fields[2]):
         fields.append(fields.pop(0))
-    chunk = _Chunk(offset, *fields)
+    chunk = _ChunkHeader(offset, *fields)
     if magic != _MAGIC and not offset:
         raise StreamDamage("the file does not start as PaddlePaddle's RecordIO does (MXNet's is another format)")
     if magic != _MAGIC or chunk.compressor > _GZIP:
-        raise StreamDamage(f"the chunk header at byte {offset:,} is damaged; {_REMEDY}")
+        raise StreamDamage(f"the chunk header at byte {offset:,} is damaged; {FETCH_AGAIN}")
     window.advance(_HEADER.size)
     return chunk
 
 
-def _cut_short(offset: int) -> StreamDamage:
-    return StreamDamage(f"the file is cut short inside the chunk at byte {offset:,}; {_REMEDY}")
+def _chunk_cut_short(offset: int) -> StreamDamage:
+    return StreamDamage(f"the file is cut short inside the chunk at byte {offset:,}; {FETCH_AGAIN}")
 
 
-def _contents(body: memoryview, compressor: int) -> Chunks:
+def _decompress_body(body: memoryview, compressor: int) -> Chunks:
     def read(size: int) -> bytes:
         nonlocal body
         piece, body = body[:size], body[size:]
         return bytes(piece)
 
     if compressor == _SNAPPY and body:
-        yield from decompress_snappy(body)
+        yield from _decompress_snappy(body)
     elif compressor == _GZIP and body:
         yield from decompress(read, "GZIP")
     else:
@@ -168,18 +173,11 @@ def _contents(body: memoryview, compressor: int) -> Chunks:
             yield read(BLOCK_BYTES)
 
 
-FRAMED_MAGIC = b"\xff\x06\x00\x00sNaPpY"
-SNAPPYSTREAM_MAGIC = b"snappy\0"
-
-_MAX_BLOCK_BYTES = 1 << 16
-_COMPRESSED, _STORED, _FIRST_SKIPPABLE = 0, 1, 0x80
-
-
-def decompress_snappy(data: memoryview) -> Chunks:
+def _decompress_snappy(data: memoryview) -> Chunks:
     """The blocks of a stream in the standard framing, or in that of the C++ library snappystream."""
-    if data[: len(FRAMED_MAGIC)] == FRAMED_MAGIC:
+    if data[: len(_FRAMED_MAGIC)] == _FRAMED_MAGIC:
         return _framed_blocks(data)
-    if data[: len(SNAPPYSTREAM_MAGIC)] == SNAPPYSTREAM_MAGIC:
+    if data[: len(_SNAPPYSTREAM_MAGIC)] == _SNAPPYSTREAM_MAGIC:
         return _snappystream_blocks(data)
     raise StreamDamage("it does not start as snappy data does")
 
@@ -190,32 +188,31 @@ def _framed_blocks(data: memoryview) -> Chunks:
         if end > len(data) or _STORED < kind < _FIRST_SKIPPABLE or (kind <= _STORED and end < 8):
             raise StreamDamage("a snappy frame is malformed")
         if kind <= _STORED:
-            yield _block(data[8:end], kind == _COMPRESSED, int.from_bytes(data[4:8], "little"))
+            yield _checked_snappy_block(data[8:end], kind == _COMPRESSED, int.from_bytes(data[4:8], "little"))
         data = data[end:]
 
 
 def _snappystream_blocks(data: memoryview) -> Chunks:
     while data:
-        if data[: len(SNAPPYSTREAM_MAGIC)] == SNAPPYSTREAM_MAGIC:
-            data = data[len(SNAPPYSTREAM_MAGIC) :]
+        if data[: len(_SNAPPYSTREAM_MAGIC)] == _SNAPPYSTREAM_MAGIC:
+            data = data[len(_SNAPPYSTREAM_MAGIC) :]
             continue
         flag, end = data[0], 7 + int.from_bytes(data[1:3], "big")
         if end > len(data) or flag > 1:
             raise StreamDamage("a snappy frame is malformed")
         # The flag means the reverse of the standard's.
-        yield _block(data[7:end], flag == 1, int.from_bytes(data[3:7], "big"))
+        yield _checked_snappy_block(data[7:end], flag == 1, int.from_bytes(data[3:7], "big"))
         data = data[end:]
 
 
-def _block(stored: memoryview, compressed: bool, checksum: int) -> bytes:
-    block = _expand(stored) if compressed else bytes(stored)
-    crc = kernels.crc32c(block)
-    if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != checksum:
+def _checked_snappy_block(stored: memoryview, compressed: bool, checksum: int) -> bytes:
+    block = _decompress_snappy_block(stored) if compressed else bytes(stored)
+    if mask_crc(kernels.crc32c(block)) != checksum:
         raise StreamDamage("a snappy block fails its checksum")
     return block
 
 
-def _expand(stored: memoryview) -> bytes:
+def _decompress_snappy_block(stored: memoryview) -> bytes:
     import pyarrow
 
     size = 0
@@ -223,8 +220,8 @@ def _expand(stored: memoryview) -> bytes:
         size |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             break
-    if size > _MAX_BLOCK_BYTES:
-        raise StreamDamage(f"a snappy block claims {size:,} bytes, and the format allows {_MAX_BLOCK_BYTES:,}")
+    if size > _MAX_SNAPPY_BLOCK_BYTES:
+        raise StreamDamage(f"a snappy block claims {size:,} bytes, and the format allows {_MAX_SNAPPY_BLOCK_BYTES:,}")
     try:
         block: bytes = pyarrow.decompress(stored, size, "snappy", asbytes=True)
     except (OSError, ValueError):

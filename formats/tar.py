@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.formats.errors import FETCH_AGAIN
 from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
 
 HEADER_BYTES = 512
-REMEDY = "fetch or write the file again"
 
 _MAX_EXTENSION_BYTES = 1 << 20
 _ADLER_MODULUS = 65521
@@ -23,7 +23,7 @@ _FILES, _WITHOUT_DATA, _SPARSE = b"0\x007", b"123456", ord("S")
 _LONG_NAME, _PAX, _OTHER_EXTENSIONS = ord("L"), b"xX", b"gK"
 
 
-class Member(NamedTuple):
+class TarMember(NamedTuple):
     """A regular file. `end` is the offset after its data and padding."""
 
     name: str
@@ -32,7 +32,7 @@ class Member(NamedTuple):
     sparse: bool
 
 
-def members(window: ByteWindow) -> Iterator[Member | None]:
+def tar_members(window: ByteWindow) -> Iterator[TarMember | None]:
     """Each file, with `window` at its data, and None at an archive's end. Archives may follow one another."""
     extended: dict[bytes, bytes] = {}
     while True:
@@ -53,12 +53,12 @@ def members(window: ByteWindow) -> Iterator[Member | None]:
             extended |= _extension(window, kind, size, offset)
         elif kind not in _OTHER_EXTENSIONS:
             if kind in _FILES or kind == _SPARSE:
-                name = extended.get(b"path") or _name(header)
+                name = extended.get(b"path") or _member_name(header)
                 sparse = kind == _SPARSE or b"sparse" in extended
-                yield Member(name.decode("utf-8", "surrogateescape"), size, end, sparse)
+                yield TarMember(name.decode("utf-8", "surrogateescape"), size, end, sparse)
             extended = {}
         if not window.advance(end - window.offset):
-            raise StreamDamage(f"the file is cut short inside the member at byte {offset:,}; {REMEDY}")
+            raise StreamDamage(f"the file is cut short inside the member at byte {offset:,}; {FETCH_AGAIN}")
 
 
 def is_header(block: bytes) -> bool:
@@ -75,12 +75,12 @@ def is_header(block: bytes) -> bool:
 
 
 def cut_short(size: int) -> StreamDamage:
-    return StreamDamage(f"the archive is cut short after {size:,} bytes; {REMEDY}")
+    return StreamDamage(f"the archive is cut short after {size:,} bytes; {FETCH_AGAIN}")
 
 
 def _bad_header(offset: int) -> StreamDamage:
     if offset:
-        return StreamDamage(f"the tar header at byte {offset:,} is damaged; {REMEDY}")
+        return StreamDamage(f"the tar header at byte {offset:,} is damaged; {FETCH_AGAIN}")
     return StreamDamage("the file does not start with a tar header; it is damaged, or is not a tar archive")
 
 
@@ -104,7 +104,7 @@ def _kind_and_size(header: bytes, extended: dict[bytes, bytes], offset: int) -> 
     return kind, size
 
 
-def _name(header: bytes) -> bytes:
+def _member_name(header: bytes) -> bytes:
     name = header[:100].partition(b"\0")[0]
     # GNU's headers keep times where ustar has the folder.
     if header[345] and header[257:263] == b"ustar\0":

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from feedline.formats.columns.blocks import Array, Block, Rows, StringBlock, object_array
-from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES
 from feedline.formats.records.framing import Table
 from feedline.formats.records.index_files import IndexFile
-from feedline.formats.records.stream_format import Dropped, Found, Scan, StreamFormat, resume_at
+from feedline.formats.records.stream_format import Dropped, Findings, Found, StreamFormat, resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, FileStream
 from feedline.formats.text_layout import TextLayout, check_encoding, pass_line
 
@@ -26,7 +24,6 @@ class TextFormat(StreamFormat):
     compression_type: str | None = None
     encoding: str | None = "utf-8"
     skip_header_lines: int = 0
-    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
     # For formats built on lines. Blank ones are counted, as header lines are.
     skip_blank_lines: bool = False
 
@@ -35,10 +32,14 @@ class TextFormat(StreamFormat):
         object.__setattr__(self, "encoding", check_encoding(self.encoding))
         self._check_integer("skip_header_lines", 0)
 
+    @property
+    def record_type(self) -> type:
+        return bytes if self.encoding is None else str
+
     def settings(self) -> dict[str, Any]:
         return {"format": "text", "encoding": self.encoding, "skip_header_lines": self.skip_header_lines}
 
-    def _scan(self, window: ByteWindow, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Findings:
         layout = TextLayout.detect(window, self.encoding)
         resume_at(window, offset or layout.mark_bytes)
         headers_left = 0 if offset else self.skip_header_lines
@@ -51,7 +52,7 @@ class TextFormat(StreamFormat):
                 headers = min(headers_left, len(lines))
                 headers_left -= headers
                 start = 0
-                blank = _blank_rows(lines) - set(rejected) if self.skip_blank_lines else set()
+                blank = _blank_line_rows(lines) - set(rejected) if self.skip_blank_lines else set()
                 for row in sorted({*range(headers), *rejected, *blank}):
                     yield Found(records[start:row], ends[start:row])
                     yield self._dropped(lines[row], layout, unwanted=row < headers or row in blank)
@@ -63,17 +64,17 @@ class TextFormat(StreamFormat):
             if len(window.data) < longest_wait:
                 window.fill(longest_wait)
             else:
-                yield self._too_long()
+                yield Dropped(self._too_long())
                 headers_left = max(headers_left - 1, 0)
                 pass_line(window, layout)
 
     def _dropped(self, line: Any, layout: TextLayout, unwanted: bool) -> Dropped:
         if isinstance(line, bytes) and len(line) > self.max_record_bytes:
-            return self._too_long()
+            return Dropped(self._too_long())
         return Dropped(None if unwanted else _undecodable(line, layout))
 
 
-def _blank_rows(lines: list[Any]) -> set[int]:
+def _blank_line_rows(lines: list[Any]) -> set[int]:
     return {row for row, line in enumerate(lines) if not line or line.isspace()}
 
 
@@ -90,10 +91,10 @@ def _undecodable(line: bytes, layout: TextLayout) -> str:
     return f"it is not valid {layout.encoding}{detail}; {remedy}. TextLineDataset gives bytes with encoding=None"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class LineFraming:
     format: TextFormat
-    _layouts: dict[str, TextLayout] = dataclasses.field(default_factory=dict)
+    _layouts: dict[str, TextLayout] = field(default_factory=dict)
 
     @property
     def records_before(self) -> int:
@@ -102,10 +103,10 @@ class LineFraming:
     def table(self, path: str, folder: str | None) -> Table:
         # The file may have changed, and another process may have indexed it already.
         self._layouts.pop(path, None)
-        return IndexFile(path, self.format.settings(), folder, self._scan)
+        return IndexFile(path, self.format.settings(), folder, self._find_offsets)
 
-    def _scan(self, path: str) -> Rows:
-        ends = dataclasses.replace(self.format, skip_header_lines=0).record_ends(path)
+    def _find_offsets(self, path: str) -> Rows:
+        ends = replace(self.format, skip_header_lines=0).record_ends(path)
         offsets = np.concatenate([[self._layout(path).mark_bytes], *ends])
         return offsets[min(self.records_before, len(offsets) - 1) :]
 

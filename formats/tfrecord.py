@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import threading
 import warnings
@@ -17,12 +16,11 @@ import numpy as np
 from feedline.formats import kernels
 from feedline.formats.columns.blocks import Array, Block, Rows
 from feedline.formats.columns.packed import record_block
-from feedline.formats.errors import Error, FailedPreconditionError, InvalidArgumentError
+from feedline.formats.errors import FETCH_AGAIN, Error, FailedPreconditionError, InvalidArgumentError
 from feedline.formats.kernels.codes import Buffer, Stop
-from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES
 from feedline.formats.records.framing import Table
 from feedline.formats.records.index_files import IndexFile
-from feedline.formats.records.stream_format import Dropped, Found, Scan, Spans, StreamFormat, resume_at
+from feedline.formats.records.stream_format import Dropped, Findings, Found, Spans, StreamFormat, resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
 from feedline.formats.storage.compression import check_compression_type, compressor, detect_compression
 from feedline.formats.storage.files import (
@@ -38,38 +36,35 @@ from feedline.formats.storage.files import (
 
 _HEADER_BYTES = 12
 _FRAME_BYTES = 16
-_REMEDY = "fetch or write the file again"
+# How many entries of a DALI index are compared with the file.
+_SPOT_CHECKS = 16
 
 
 @dataclass(frozen=True)
 class TFRecordFormat(StreamFormat):
     compression_type: str | None = None
-    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
 
     def settings(self) -> dict[str, Any]:
         return {"format": "tfrecord"}
 
     def _detect_compression(self, path: str, head: bytes) -> str:
         # A length can look like a compressed stream's start, but the reverse would need a matching checksum.
-        header = head[:_HEADER_BYTES]
-        if len(header) == _HEADER_BYTES and kernels.split_tfrecords(header, 0)[1] != Stop.BAD_LENGTH:
-            return ""
-        return detect_compression(head)
+        return "" if starts_with_tfrecord(head) else detect_compression(head)
 
-    def _scan(self, window: ByteWindow, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Findings:
         resume_at(window, offset)
         while True:
             packed_ends, stop = kernels.split_tfrecords(window.data, self.max_record_bytes)
             if packed_ends:
                 ends = np.frombuffer(packed_ends, np.int64)
-                yield Found(Spans(window.give_away(), *payload_spans(ends)), ends + window.offset)
+                yield Found(Spans(window.give_away(), *_payload_spans(ends)), ends + window.offset)
                 window.advance(int(ends[-1]))
             if stop == Stop.BAD_LENGTH:
                 raise StreamDamage(_bad_length(window))
             length = int.from_bytes(window.data[:8], "little") if len(window.data) >= _HEADER_BYTES else 0
             if stop != Stop.INCOMPLETE:
-                damaged = f"its data, at byte {window.offset:,}, fails its checksum; {_REMEDY}"
-                yield self._too_long(length) if stop == Stop.TOO_LONG else Dropped(damaged)
+                damaged = f"its data, at byte {window.offset:,}, fails its checksum; {FETCH_AGAIN}"
+                yield Dropped(self._too_long(length) if stop == Stop.TOO_LONG else damaged)
                 if not window.advance(length + _FRAME_BYTES):
                     return
             elif not window.at_end:
@@ -77,13 +72,18 @@ class TFRecordFormat(StreamFormat):
             elif window.data:
                 raise StreamDamage(
                     f"the file is cut short, {len(window.data):,} bytes into the record at byte {window.offset:,}; "
-                    + _REMEDY
+                    + FETCH_AGAIN
                 )
             else:
                 return
 
 
-def payload_spans(ends: Rows) -> tuple[Rows, Rows]:
+def starts_with_tfrecord(head: bytes) -> bool:
+    """Whether `head` starts with a length and its checksum."""
+    return len(head) >= _HEADER_BYTES and kernels.split_tfrecords(head[:_HEADER_BYTES], 0)[1] != Stop.BAD_LENGTH
+
+
+def _payload_spans(ends: Rows) -> tuple[Rows, Rows]:
     """The start and size of each payload, in frames that follow one another from 0."""
     starts = np.concatenate([[0], ends[:-1]])
     return starts + _HEADER_BYTES, ends - starts - _FRAME_BYTES
@@ -91,10 +91,53 @@ def payload_spans(ends: Rows) -> tuple[Rows, Rows]:
 
 def _bad_length(window: ByteWindow) -> str:
     if window.offset:
-        return f"its length, at byte {window.offset:,}, fails its checksum; {_REMEDY}"
+        return f"its length, at byte {window.offset:,}, fails its checksum; {FETCH_AGAIN}"
     if compression := detect_compression(bytes(window.data[:4096])):
         return f'its length fails its checksum, and the data looks compressed; try compression_type="{compression}"'
     return "its length fails its checksum; the file is damaged, or is not a TFRecord file"
+
+
+@dataclass(frozen=True)
+class TFRecordFraming:
+    format: TFRecordFormat
+    records_before = 0
+
+    def table(self, path: str, folder: str | None) -> Table:
+        return IndexFile(path, self.format.settings(), folder, self._find_offsets)
+
+    def _find_offsets(self, path: str) -> Rows:
+        beside = [] if is_remote(path) else [os.path.splitext(path)[0] + ".idx"]
+        for index_path in (add_suffix(path, ".idx"), *beside):
+            if (offsets := _dali_offsets(path, index_path)) is not None:
+                return offsets
+        return np.concatenate([[0], *self.format.record_ends(path)])
+
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+        if kernels.split_tfrecords(data.data, self.format.max_record_bytes)[0] != ends.tobytes():
+            return None
+        return record_block(data.data, *_payload_spans(ends), origins)
+
+
+def _dali_offsets(path: str, index_path: str) -> Rows | None:
+    """Nothing ties such an index to its file, so it must cover the file exactly, and agree where it is tried."""
+    try:
+        starts, sizes = np.array(read_bytes(index_path).split()).astype(np.int64).reshape(-1, 2).T
+    except (OSError, ValueError, OverflowError, Error):
+        return None
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    if (
+        not len(sizes)
+        or (sizes < _FRAME_BYTES).any()
+        or (starts != offsets[:-1]).any()
+        or offsets[-1] != file_size(path)
+    ):
+        return None
+    with open_file(path) as file:
+        for row in np.linspace(0, len(sizes) - 1, _SPOT_CHECKS).astype(int).tolist():
+            file.seek(int(starts[row]))
+            if int.from_bytes(file.read(8), "little") != sizes[row] - _FRAME_BYTES:
+                return None
+    return offsets
 
 
 class TFRecordWriter:
@@ -175,44 +218,3 @@ class TFRecordWriter:
         writing, self._writing = self._writing, None
         if writing is not None:
             writing.__exit__(type(error), error, error.__traceback__)
-
-
-_SPOT_CHECKS = 16
-
-
-@dataclasses.dataclass(frozen=True)
-class TFRecordFraming:
-    format: TFRecordFormat
-    records_before = 0
-
-    def table(self, path: str, folder: str | None) -> Table:
-        return IndexFile(path, self.format.settings(), folder, self._scan)
-
-    def _scan(self, path: str) -> Rows:
-        beside = [] if is_remote(path) else [os.path.splitext(path)[0] + ".idx"]
-        for index_path in (add_suffix(path, ".idx"), *beside):
-            if (offsets := _dali_offsets(path, index_path)) is not None:
-                return offsets
-        return np.concatenate([[0], *self.format.record_ends(path)])
-
-    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
-        if kernels.split_tfrecords(data.data, self.format.max_record_bytes)[0] != ends.tobytes():
-            return None
-        return record_block(data.data, *payload_spans(ends), origins)
-
-
-def _dali_offsets(path: str, index_path: str) -> Rows | None:
-    """Nothing ties such an index to its file, so it must cover the file exactly, and agree where it is tried."""
-    try:
-        starts, sizes = np.array(read_bytes(index_path).split()).astype(np.int64).reshape(-1, 2).T
-    except (OSError, ValueError, OverflowError, Error):
-        return None
-    offsets = np.concatenate([[0], np.cumsum(sizes)])
-    if not len(sizes) or (sizes < 16).any() or (starts != offsets[:-1]).any() or offsets[-1] != file_size(path):
-        return None
-    with open_file(path) as file:
-        for row in np.linspace(0, len(sizes) - 1, _SPOT_CHECKS).astype(int).tolist():
-            file.seek(int(starts[row]))
-            if int.from_bytes(file.read(8), "little") != sizes[row] - 16:
-                return None
-    return offsets

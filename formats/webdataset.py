@@ -9,16 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from feedline.formats.columns.blocks import BLOCK_BYTES, Array, Block, ListBlock, Rows, object_array
-from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES
-from feedline.formats.records.stream_format import Dropped, Found, Scan, StreamFormat, resume_at
+from feedline.formats.records.stream_format import Dropped, Findings, Found, StreamFormat, resume_at
 from feedline.formats.storage.byte_streams import FIRST_READ_BYTES, ByteWindow, StreamDamage
 from feedline.formats.storage.compression import detect_compression
-from feedline.formats.tar import HEADER_BYTES, Member, cut_short, is_header, members
+from feedline.formats.tar import HEADER_BYTES, TarMember, cut_short, is_header, tar_members
 
 _MAX_FIELDS = 1 << 16
 
 
-class _Sample:
+class _TarSample:
     __slots__ = ("end", "fields", "key", "problem", "size")
 
     def __init__(self, key: str) -> None:
@@ -31,8 +30,12 @@ class _Sample:
 @dataclass(frozen=True)
 class TarFormat(StreamFormat):
     unit: ClassVar[str] = "sample"
+
     compression_type: str | None = None
-    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
+
+    @property
+    def record_type(self) -> None:
+        return None
 
     def settings(self) -> dict[str, Any]:
         return {"format": "tar"}
@@ -44,28 +47,28 @@ class TarFormat(StreamFormat):
     def _block(self, records: Array, origins: Rows) -> Block:
         return ListBlock(records.tolist())
 
-    def _scan(self, window: ByteWindow, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Findings:
         resume_at(window, offset)
-        held: list[_Sample] = []
+        held: list[_TarSample] = []
         run_bytes = FIRST_READ_BYTES
         try:
             for sample in self._samples(window):
                 if not sample.problem:
                     held.append(sample)
                 if sample.problem or sample.end - offset >= run_bytes:
-                    yield _run(held)
+                    yield _found(held)
                     held, offset, run_bytes = [], sample.end, min(4 * run_bytes, BLOCK_BYTES)
                 if sample.problem:
                     yield Dropped(sample.problem)
         except StreamDamage:
-            yield _run(held)
+            yield _found(held)
             raise
-        yield _run(held)
+        yield _found(held)
 
-    def _samples(self, window: ByteWindow) -> Iterator[_Sample]:
+    def _samples(self, window: ByteWindow) -> Iterator[_TarSample]:
         """A sample goes out only once what follows it has been seen, since a cut may have taken some of its files."""
         sample = None
-        for member in members(window):
+        for member in tar_members(window):
             key, field = _key_and_field(member.name) if member else ("", "")
             if member and not key:
                 continue
@@ -74,7 +77,7 @@ class TarFormat(StreamFormat):
                     yield sample
                 sample = None
             if member:
-                sample = sample or _Sample(key)
+                sample = sample or _TarSample(key)
                 sample.end = member.end
                 if not sample.problem:
                     self._add(sample, field, member, window)
@@ -82,10 +85,10 @@ class TarFormat(StreamFormat):
                         # At once, since passing over the rest of a bomb could take very long.
                         yield sample
 
-    def _add(self, sample: _Sample, field: str, member: Member, window: ByteWindow) -> None:
+    def _add(self, sample: _TarSample, field: str, member: TarMember, window: ByteWindow) -> None:
         sample.size += member.size
         if sample.size > self.max_record_bytes:
-            sample.problem = f"with {member.name!r} {self._too_long(sample.size).problem}"
+            sample.problem = f"with {member.name!r} {self._too_long(sample.size)}"
         elif field in sample.fields:
             sample.problem = f"{member.name!r} repeats its field {field!r}; give each sample a base name of its own"
         elif member.sparse:
@@ -107,6 +110,6 @@ def _key_and_field(name: str) -> tuple[str, str]:
     return folder + slash + stem, field.lower()
 
 
-def _run(samples: list[_Sample]) -> Found:
+def _found(samples: list[_TarSample]) -> Found:
     ends = np.array([sample.end for sample in samples], np.int64)
     return Found(object_array([sample.fields for sample in samples]), ends)

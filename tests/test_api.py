@@ -47,8 +47,13 @@ def test_all_lists_what_a_module_defines_or_gathers(module_name):
     assert len(set(module.__all__)) == len(module.__all__)
 
 
-def test_every_lazy_name_is_exported():
-    assert set(fl._LAZY) <= set(fl.__all__) == set(dir(fl))
+def test_the_stub_names_all_that_is_exported():
+    stub = ast.parse(Path(fl.__file__).with_suffix(".pyi").read_text())
+    aliases = [alias for statement in stub.body for alias in getattr(statement, "names", [])]
+    # A type checker takes only `import name as name` for an export.
+    assert sorted(alias.asname for alias in aliases if alias.asname == alias.name) == sorted([*fl.__all__, "torch"])
+    assert fl.__all__ == dir(fl)
+    assert not hasattr(fl, "TFrecordDataset")
 
 
 @pytest.mark.parametrize("module_name", MODULES)

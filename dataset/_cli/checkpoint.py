@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from feedline._cli.cursors import Place, Stage, place_of
-from feedline._cli.output import Output
+from feedline._cli.output import Console
 from feedline._wording import counted
 from feedline.formats.errors import CheckpointError, MissingFileError
 from feedline.formats.storage.files import is_file, path_text
@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a checkpoint file, or a Saver's folder for its newest one")
 
 
-def run(arguments: Namespace, output: Output) -> None:
+def run(arguments: Namespace, output: Console) -> None:
     given = path_text(arguments.path)
     path = given if is_file(given) else latest_checkpoint(given)
     if path is None:

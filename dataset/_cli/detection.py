@@ -7,16 +7,15 @@ import json
 import re
 from contextlib import closing
 
-from feedline.formats import kernels
-from feedline.formats.kernels.codes import Stop
+from feedline._cli.formats import FORMATS
 from feedline.formats.storage.byte_streams import ByteWindow
 from feedline.formats.storage.compression import detect_compression, open_stream
 from feedline.formats.storage.files import base_name
 from feedline.formats.tar import HEADER_BYTES, is_header
 from feedline.formats.text_layout import byte_order_mark, unmarked_utf16
+from feedline.formats.tfrecord import starts_with_tfrecord
 
 _HEAD_BYTES = 1 << 16
-_TFRECORD_HEADER_BYTES = 12
 _LONGEST_COLUMN_NAME = 40
 _NAMED = {
     "tfrecord": r"[._-]tfrec(ords?)?(\b|_)",
@@ -27,6 +26,8 @@ _NAMED = {
     "jsonl": r"\.(jsonl|ndjson)(\.\w+)?$",
     "text": r"\.(txt|log|md)(\.\w+)?$",
 }
+# Any other format is known by its own name as a suffix.
+_NAMED |= {kind: rf"\.{kind}$" for kind in FORMATS if kind not in (*_NAMED, "fixed")}
 
 
 def detect(path: str) -> tuple[str | None, str]:
@@ -45,8 +46,7 @@ def _head(path: str, compression: str) -> bytes:
 
 
 def _by_signature(head: bytes) -> str | None:
-    header = head[:_TFRECORD_HEADER_BYTES]
-    if len(header) == _TFRECORD_HEADER_BYTES and kernels.split_tfrecords(header, 0)[-1] != Stop.BAD_LENGTH:
+    if starts_with_tfrecord(head):
         return "tfrecord"
     if is_header(head[:HEADER_BYTES]):
         return "tar"

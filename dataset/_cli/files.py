@@ -7,37 +7,20 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import feedline
 from feedline._cli.detection import detect
-from feedline._cli.output import Output
+from feedline._cli.formats import FORMATS
+from feedline._cli.output import Console
 from feedline._dataset import Dataset
 from feedline._sources.files import Files
 from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
 from feedline.formats.records.format import OnDamage, Records
 from feedline.formats.storage.files import expand_paths
 
-
-class Format(NamedTuple):
-    title: str
-    source: str
-    # The keywords of the source that the command line can set.
-    options: tuple[str, ...] = ()
-    # Where a place holds the offset in the stream.
-    offset_at: int | None = 1
-
-
-FORMATS = {
-    "tfrecord": Format("TFRecord", "TFRecordDataset"),
-    "text": Format("text", "TextLineDataset", ("encoding", "skip_header_lines")),
-    "csv": Format("CSV", "CsvDataset", ("encoding", "skip_header_lines", "field_delim", "header", "use_quote_delim")),
-    "jsonl": Format("JSON Lines", "JsonLinesDataset", ("encoding",), 2),
-    "parquet": Format("Parquet", "ParquetDataset", (), None),
-    "tar": Format("tar", "TarDataset"),
-    "recordio": Format("RecordIO", "RecordIODataset"),
-    "fixed": Format("fixed-length", "FixedLengthRecordDataset", ("record_bytes", "header_bytes", "footer_bytes")),
-}
+# The keywords of a source that the command line can set.
+_KEYWORDS = ("encoding", "skip_header_lines", "field_delim", "header", "use_quote_delim")
+_SIZES = ("record_bytes", "header_bytes", "footer_bytes", "max_record_bytes")
 
 
 def add_file_arguments(parser: ArgumentParser) -> None:
@@ -63,7 +46,7 @@ def count(text: str) -> int:
 
 
 @dataclass
-class Scan:
+class ScanResult:
     """What reading a whole file found. `sound` counts the records before the first problem."""
 
     records: int = 0
@@ -79,7 +62,7 @@ class DataFile:
     options: dict[str, Any]
 
     def dataset(self, **more: Any) -> Dataset[Any]:
-        dataset: Dataset[Any] = getattr(feedline, FORMATS[self.format].source)(self.path, **self.options, **more)
+        dataset: Dataset[Any] = FORMATS[self.format].source(self.path, **self.options, **more)
         return dataset
 
     def read(self, on_damage: OnDamage) -> closing[Any]:
@@ -87,9 +70,9 @@ class DataFile:
         assert isinstance(plan, Files)
         return closing(plan.reading.format.read(self.path, None, on_damage))
 
-    def scan(self, on_records: Callable[[Records], None] = lambda _: None) -> Scan:
+    def scan(self, on_records: Callable[[Records], None] = lambda _: None) -> ScanResult:
         """Reads every record, and goes on after damage wherever the format allows."""
-        scan = Scan()
+        scan = ScanResult()
 
         def on_damage(error: DataLossError) -> None:
             number = re.match(r", (?:record|line) (\d+)", str(error).removeprefix(f"{self.path}"))
@@ -125,7 +108,7 @@ def data_file(path: str, arguments: Namespace) -> DataFile:
             f"{path} is in no format that Feedline can tell, or its start is damaged. Name one with --format, or "
             "pass --record-bytes for fixed-length records."
         )
-    given = {name: getattr(arguments, name) for name in (*FORMATS[kind].options, "max_record_bytes")}
+    given = {name: getattr(arguments, name) for name in _KEYWORDS + _SIZES if FORMATS[kind].takes(name)}
     file = DataFile(path, kind, compression, {name: value for name, value in given.items() if value is not None})
     try:
         file.dataset()
@@ -144,7 +127,7 @@ def _with_or_without_header(file: DataFile) -> DataFile:
 
 
 @contextmanager
-def file_entry(path: str, output: Output) -> Iterator[dict[str, Any]]:
+def file_entry(path: str, output: Console) -> Iterator[dict[str, Any]]:
     """One file's part of the JSON document. A failure is reported, and the command goes on to the next file."""
     # Formatting a URL hides its secrets.
     entry: dict[str, Any] = {"path": f"{path}"}

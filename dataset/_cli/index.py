@@ -7,16 +7,15 @@ from contextlib import closing
 
 import numpy as np
 
-from feedline._cli.files import FORMATS, DataFile, add_file_arguments, data_file, file_entry, paths_of
-from feedline._cli.output import FilesBar, Output, add_progress_argument
+from feedline._cli.files import DataFile, add_file_arguments, data_file, file_entry, paths_of
+from feedline._cli.formats import FORMATS
+from feedline._cli.output import Console, FilesBar, add_progress_argument
 from feedline._sources.indexed_files import IndexedFiles
 from feedline._wording import counted
 from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
 from feedline.formats.records.index_files import IndexFile
 
 SUMMARY = "build the indexes that index=True uses, so that training need not"
-
-_INDEXED = ("tfrecord", "text", "jsonl")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_file_arguments(parser)
 
 
-def run(arguments: Namespace, output: Output) -> None:
+def run(arguments: Namespace, output: Console) -> None:
     paths = paths_of(arguments)
     with closing(FilesBar(paths, arguments.progress)) as bar:
         for path in paths:
@@ -39,7 +38,7 @@ def run(arguments: Namespace, output: Output) -> None:
 
 
 def _index(file: DataFile, folder: str | None) -> IndexFile:
-    if file.format not in _INDEXED:
+    if not FORMATS[file.format].takes("index"):
         advice = " To index its lines, pass --format text." * (file.format == "csv")
         raise InvalidArgumentError(
             f"{file.path} is {FORMATS[file.format].title}, and only TFRecord, text and JSON Lines have indexes.{advice}"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from typing import Any, NamedTuple
 
-from feedline._cli.files import FORMATS, DataFile, add_file_arguments, count, data_file, file_entry, paths_of
-from feedline._cli.output import Output
-from feedline._cli.schemas import Schema, code_for, schema_of
+from feedline._cli.files import DataFile, add_file_arguments, count, data_file, file_entry, paths_of
+from feedline._cli.formats import FORMATS
+from feedline._cli.output import Console
+from feedline._cli.schemas import Contents, code_for, contents_of
 from feedline._wording import counted, table
 from feedline.formats.storage.files import file_size, path_text
 
@@ -17,7 +18,7 @@ SUMMARY = "show each file's format, compression, record count and schema, and th
 class _Inspected(NamedTuple):
     file: DataFile
     entry: dict[str, Any]
-    schema: Schema
+    contents: Contents
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_file_arguments(parser)
 
 
-def run(arguments: Namespace, output: Output) -> None:
+def run(arguments: Namespace, output: Console) -> None:
     paths = paths_of(arguments)
     groups: dict[Any, list[_Inspected]] = {}
     for path in paths:
@@ -36,10 +37,11 @@ def run(arguments: Namespace, output: Output) -> None:
     for number, group in enumerate(groups.values()):
         # A glob or a folder is shorter than the files in it.
         names = arguments.files if len(group) == len(paths) else [member.file.path for member in group]
-        output.lines([""] * bool(number) + _describe(group, [f"{path_text(name)}" for name in names], arguments.sample))
+        shown = [f"{path_text(name)}" for name in names]
+        output.lines([""] * bool(number) + _group_lines(group, shown, arguments.sample))
 
 
-def _inspect(file: DataFile, entry: dict[str, Any], sample: int | None, output: Output) -> _Inspected:
+def _inspect(file: DataFile, entry: dict[str, Any], sample: int | None, output: Console) -> _Inspected:
     entry |= {"format": file.format, "compression": file.compression or None, "bytes": file_size(file.path)}
     scan = file.scan()
     entry |= {"records": scan.records, "problems": len(scan.problems)}
@@ -48,32 +50,33 @@ def _inspect(file: DataFile, entry: dict[str, Any], sample: int | None, output: 
         output.fail(scan.problems[0]["message"] + more)
         sample = min(scan.sound, sample or scan.sound)
     readable = scan.sound or (file.format in ("csv", "parquet") and not scan.problems)
-    return _Inspected(file, entry, schema_of([file], sample) if readable else Schema("nothing that can be read", {}))
+    contents = contents_of([file], sample) if readable else Contents("nothing that can be read", {})
+    return _Inspected(file, entry, contents)
 
 
 def _likeness(inspected: _Inspected) -> Any:
     """Files that are alike are described together. Examples may differ in their counts, and share one spec."""
-    file, entry, schema = inspected
-    fields = tuple((name, kind.partition("[")[0]) for name, kind in schema.fields.items())
-    return (file.format, tuple(file.options.items()), schema.holds, fields, entry["problems"] and file.path)
+    file, entry, contents = inspected
+    fields = tuple((name, kind.partition("[")[0]) for name, kind in contents.fields.items())
+    return (file.format, tuple(file.options.items()), contents.holds, fields, entry["problems"] and file.path)
 
 
-def _describe(group: list[_Inspected], names: list[str], sample: int) -> list[str]:
-    file, _, schema = group[0]
-    if len(group) > 1 and schema.setup:
-        schema = schema_of([member.file for member in group], sample * len(group) or None)
-    code = code_for(file, names, schema)
+def _group_lines(group: list[_Inspected], names: list[str], sample: int) -> list[str]:
+    file, _, contents = group[0]
+    if len(group) > 1 and contents.setup:
+        contents = contents_of([member.file for member in group], sample * len(group) or None)
+    code = code_for(file, names, contents)
     rows = [("file", "format", "compression", "records", "bytes")]
     for _, entry, _ in group:
-        entry |= {"holds": schema.holds, "schema": schema.fields, "code": code}
+        entry |= {"holds": contents.holds, "schema": contents.fields, "code": code}
         figures = (f"{entry['records']:,}", f"{entry['bytes']:,}")
         rows.append((entry["path"], FORMATS[file.format].title, entry["compression"] or "none", *figures))
     records, size = (sum(member.entry[key] for member in group) for key in ("records", "bytes"))
     if len(group) > 1:
         rows.append((counted(len(group), "file"), "", "", f"{records:,}", f"{size:,}"))
-    partly = schema.fields and file.format != "parquet" and 0 < sample < max(m.entry["records"] for m in group)
+    partly = contents.fields and file.format != "parquet" and 0 < sample < max(m.entry["records"] for m in group)
     heading = (
-        f"Holds {schema.holds}{', to judge by the first records' if partly else ''}{':' if schema.fields else '.'}"
+        f"Holds {contents.holds}{', to judge by the first records' if partly else ''}{':' if contents.fields else '.'}"
     )
-    fields = [f"  {line}" for line in table(list(schema.fields.items()))]
+    fields = [f"  {line}" for line in table(list(contents.fields.items()))]
     return [*table(rows, right={3, 4}), "", heading, *fields, "", *code.split("\n")]

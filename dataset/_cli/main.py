@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from feedline import __version__
 from feedline._cli import checkpoint, head, index, inspect, verify
-from feedline._cli.output import BAD_DATA, BAD_USAGE, Output, WarningsOnce
+from feedline._cli.output import BAD_DATA, BAD_USAGE, Console, WarningsOnce
 from feedline.formats.errors import Error, InvalidArgumentError
 
 _COMMANDS = {"inspect": inspect, "head": head, "verify": verify, "index": index, "checkpoint": checkpoint}
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    output = Output(arguments.json)
+    output = Console(arguments.json)
     try:
         _COMMANDS[arguments.command].run(arguments, output)
     except BrokenPipeError:

@@ -17,20 +17,7 @@ from feedline.formats.storage.files import file_sizes
 SUCCESS, BAD_DATA, BAD_USAGE = 0, 1, 2
 
 
-class WarningsOnce(logging.Handler):
-    """Shows the library's warnings. A command may open a file several times, and each time gives the same ones."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._shown: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._shown:
-            self._shown.add(message)
-            print(f"feedline: warning: {printable(message)}", file=sys.stderr)
-
-
-class Output:
+class Console:
     """A command says everything both ways, to `lines` and to `document`, and only one of them is shown."""
 
     def __init__(self, as_json: bool) -> None:
@@ -53,6 +40,19 @@ class Output:
             print(json.dumps({"ok": self.status == SUCCESS} | self.document, indent=2, allow_nan=False))
         sys.stdout.flush()
         return self.status
+
+
+class WarningsOnce(logging.Handler):
+    """Shows the library's warnings. A command may open a file several times, and each time gives the same ones."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            print(f"feedline: warning: {printable(message)}", file=sys.stderr)
 
 
 def add_progress_argument(parser: ArgumentParser) -> None:

@@ -7,7 +7,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from feedline._cli.files import FORMATS, DataFile
+from feedline._cli.files import DataFile
+from feedline._cli.formats import FORMATS
 from feedline._files.infer_features import infer_features
 from feedline.formats.columns.trees import leaves
 from feedline.formats.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
@@ -17,7 +18,7 @@ from feedline.iterators.plans.specs import TensorSpec
 _JSON_TYPES = {dict: "object", list: "list", type(None): "null"}
 
 
-class Schema(NamedTuple):
+class Contents(NamedTuple):
     """`setup` is the code that comes before the source, and `parsing` the calls that follow it."""
 
     holds: str
@@ -26,44 +27,44 @@ class Schema(NamedTuple):
     parsing: str = ""
 
 
-def schema_of(files: list[DataFile], sample: int | None) -> Schema:
+def contents_of(files: list[DataFile], sample: int | None) -> Contents:
     """From the first `sample` records. Only Examples are looked for in more than the first file."""
     file = files[0]
     if file.format == "tfrecord":
-        return _examples([each.path for each in files], sample)
+        return _example_contents([each.path for each in files], sample)
     if file.format in ("jsonl", "tar"):
         with file.dataset()._elements() as records:
-            return Schema("objects" if file.format == "jsonl" else "samples", _keys_of(islice(records, sample)))
+            return Contents("objects" if file.format == "jsonl" else "samples", _keys_of(islice(records, sample)))
     if file.format in ("csv", "parquet"):
         with suppress(FailedPreconditionError):
             columns = leaves(file.dataset().element_spec)
-            return Schema("rows", {".".join(map(str, path)): _type_of(spec) for path, spec in columns})
-    return Schema("lines" if file.format == "text" else "bytes", {})
+            return Contents("rows", {".".join(map(str, path)): _type_of(spec) for path, spec in columns})
+    return Contents("lines" if file.format == "text" else "bytes", {})
 
 
-def code_for(file: DataFile, filenames: list[str], schema: Schema) -> str:
+def code_for(file: DataFile, filenames: list[str], contents: Contents) -> str:
     names = repr(filenames[0]) if len(filenames) == 1 else repr(filenames)
     listing = []
     if len(filenames) > 1 and len(names) > 60:
         names, listing = "files", ["files = [", *[f"    {name!r}," for name in filenames], "]"]
     options = "".join(f", {name}={value!r}" for name, value in file.options.items())
-    source = f"ds = fl.{FORMATS[file.format].source}({names}{options}){schema.parsing}"
-    imports = ["import feedline as fl", *["import numpy as np"] * any("np." in line for line in schema.setup)]
-    return "\n".join([*imports, *listing, *schema.setup, source])
+    source = f"ds = fl.{FORMATS[file.format].source.__name__}({names}{options}){contents.parsing}"
+    imports = ["import feedline as fl", *["import numpy as np"] * any("np." in line for line in contents.setup)]
+    return "\n".join([*imports, *listing, *contents.setup, source])
 
 
-def _examples(paths: list[str], sample: int | None) -> Schema:
+def _example_contents(paths: list[str], sample: int | None) -> Contents:
     context, lists = _features(paths, sample, sequences=False), _features(paths, sample, sequences=True)
     fields = {name: _feature_type(feature) for name, feature in context.items()}
     if lists:
         fields |= {f"{name} (each step)": _feature_type(feature) for name, feature in lists.items()}
         parsing = ".map(lambda record: fl.parse_single_sequence_example(record, context, sequences))"
-        return Schema(
+        return Contents(
             "SequenceExamples", fields, _dict_code("context", context) + _dict_code("sequences", lists), parsing
         )
     if context:
-        return Schema("Examples", fields, _dict_code("features", context), ".parse_example(features)")
-    return Schema("bytes that are not Examples of one spec", {})
+        return Contents("Examples", fields, _dict_code("features", context), ".parse_example(features)")
+    return Contents("bytes that are not Examples of one spec", {})
 
 
 def _features(paths: list[str], sample: int | None, *, sequences: bool) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
-from feedline._cli.files import FORMATS, DataFile, Scan, add_file_arguments, data_file, file_entry, paths_of
-from feedline._cli.output import BAD_DATA, FilesBar, Output, add_progress_argument
+from feedline._cli.files import DataFile, ScanResult, add_file_arguments, data_file, file_entry, paths_of
+from feedline._cli.formats import FORMATS
+from feedline._cli.output import BAD_DATA, Console, FilesBar, add_progress_argument
 from feedline._wording import counted
 from feedline.formats.records.format import Records
 
@@ -18,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_file_arguments(parser)
 
 
-def run(arguments: Namespace, output: Output) -> None:
+def run(arguments: Namespace, output: Console) -> None:
     paths = paths_of(arguments)
     with closing(FilesBar(paths, arguments.progress)) as bar:
         for path in paths:
@@ -41,12 +42,12 @@ def run(arguments: Namespace, output: Output) -> None:
         output.lines([f"{counted(len(paths), 'file')}, {counted(records, 'good record')}, {failed or 'none'} failed"])
 
 
-def _scan(file: DataFile, bar: FilesBar) -> Scan:
+def _scan(file: DataFile, bar: FilesBar) -> ScanResult:
     # Offsets count decompressed bytes, so in a compressed file only the count of records moves.
-    offset_at = None if file.compression else FORMATS[file.format].offset_at
+    offset_at = 2 if file.format == "jsonl" else 1
 
     def on_records(records: Records) -> None:
         place = records.place_after(len(records.block) - 1)
-        bar.reach(0 if offset_at is None else place[offset_at], f"record {place[0]:,}")
+        bar.reach(0 if file.compression or len(place) <= offset_at else place[offset_at], f"record {place[0]:,}")
 
     return file.scan(on_records)

@@ -10,7 +10,7 @@ from feedline._files.records import TFRecordDataset
 from feedline.formats.arguments import integer
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.example.features import KINDS, FixedLenFeature, FixedLenSequenceFeature, VarLenFeature, dtype_name
-from feedline.formats.kernels.example_reader import Feature, read_example, read_feature, read_feature_lists
+from feedline.formats.kernels.example_reader import FeatureValues, read_example, read_feature, read_feature_lists
 from feedline.formats.kernels.protobuf import MalformedError
 
 _DTYPES = {kind: dtype for dtype, kind in KINDS.items()}
@@ -26,7 +26,7 @@ class _Seen:
     counts: set[int] = field(default_factory=set)
     dtypes: dict[Any, str] = field(default_factory=dict)
 
-    def add(self, steps: list[Feature], origin: str) -> None:
+    def add(self, steps: list[FeatureValues], origin: str) -> None:
         self.records += 1
         for kind, values in steps:
             self.counts.add(len(values))
@@ -54,7 +54,7 @@ def infer_features(
         for key, record in records:
             count += 1
             origin = ", record ".join(key.rsplit(":", 1))
-            for name, steps in _read(record, sequences, origin).items():
+            for name, steps in _steps_by_name(record, sequences, origin).items():
                 seen[name].add(steps, origin)
     if not seen:
         advice = "they may not be SequenceExamples" if sequences else "for SequenceExamples, pass sequences=True"
@@ -66,7 +66,7 @@ def infer_features(
     return {name: _feature(name, seen[name], count, sequences) for name in sorted(seen)}
 
 
-def _read(record: bytes, sequences: bool, origin: str) -> dict[str, list[Feature]]:
+def _steps_by_name(record: bytes, sequences: bool, origin: str) -> dict[str, list[FeatureValues]]:
     try:
         if sequences:
             return {name: list(map(read_feature, steps)) for name, steps in read_feature_lists(record).items()}

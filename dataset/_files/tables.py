@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from feedline._files.records import FileDataset, indexed
+from feedline._files.base import FileDataset, FileOptions, IndexOptions, catalog_if_indexed, expand_options
 from feedline._sources.files import Files
 from feedline._sources.paths import Paths
 from feedline._sources.tables import Learn, TableFiles
-from feedline.formats.errors import DataLossError, InvalidArgumentError, MissingFileError
+from feedline.formats.errors import DataLossError, MissingFileError
 from feedline.formats.json_lines import JsonLinesFormat, JsonLinesFraming
-from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES, OnDamage, RecordFormat
-from feedline.formats.text import TextFormat
+from feedline.formats.records.format import OnDamage, RecordFormat
 from feedline.iterators.plans.nodes import Node, walk
 from feedline.iterators.plans.specs import TensorSpec
 
@@ -38,6 +37,7 @@ class CsvDataset(FileDataset[Any]):
     (array(['tea', 'rice'], dtype=object), array([2.5, 0. ], dtype=float32))
     """
 
+    @expand_options
     def __init__(
         self,
         filenames: Any,
@@ -54,17 +54,12 @@ class CsvDataset(FileDataset[Any]):
         decimal: str | None = None,
         thousands: str | None = None,
         compression_type: str | None = None,
-        with_keys: bool = False,
-        num_parallel_reads: int | None = None,
-        on_corrupt: str = "error",
-        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
-        buffer_size: int | None = None,
-        name: str | None = None,
+        **options: Unpack[FileOptions],
     ) -> None:
         from feedline.formats.csv.format import CsvFormat
         from feedline.formats.csv.options import csv_options
 
-        options = csv_options(
+        csv = csv_options(
             record_defaults,
             header=header,
             field_delim=field_delim,
@@ -77,17 +72,12 @@ class CsvDataset(FileDataset[Any]):
             decimal=decimal,
             thousands=thousands,
         )
-        super().__init__(
-            filenames,
-            CsvFormat(options, compression_type, max_record_bytes),
-            tuple(TensorSpec((), column.dtype) for column in options.declared.values()) if options.listed else None,
-            with_keys=with_keys,
-            num_parallel_reads=num_parallel_reads,
-            on_corrupt=on_corrupt,
-        )
-        if not options.listed:
+        rows = CsvFormat(csv, compression_type, max_record_bytes=options["max_record_bytes"])
+        spec = tuple(TensorSpec((), column.dtype) for column in csv.declared.values()) if csv.listed else None
+        self._read_files(filenames, rows, options, record_spec=spec)
+        if not csv.listed:
             self._plan = _learning(self._plan, _learn_csv, independent=False)
-        elif not all(column.is_text for column in options.declared.values()) and _may_look_ahead(self._plan):
+        elif not all(column.is_text for column in csv.declared.values()) and _may_look_ahead(self._plan):
             self._plan = _learning(self._plan, _learn_numerals, independent=False)
 
 
@@ -99,28 +89,12 @@ class ParquetDataset(FileDataset[dict[str, Any]]):
     {'id': array([1, 2]), 'word': array(['a', 'b'], dtype=object)}
     """
 
-    def __init__(
-        self,
-        filenames: Any,
-        columns: Sequence[str] | None = None,
-        *,
-        with_keys: bool = False,
-        num_parallel_reads: int | None = None,
-        on_corrupt: str = "error",
-        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
-        buffer_size: int | None = None,
-        name: str | None = None,
-    ) -> None:
+    @expand_options
+    def __init__(self, filenames: Any, columns: Sequence[str] | None = None, **options: Unpack[FileOptions]) -> None:
         from feedline.formats.parquet import ParquetFormat, check_columns
 
-        super().__init__(
-            filenames,
-            ParquetFormat(check_columns(columns), max_record_bytes),
-            None,
-            with_keys=with_keys,
-            num_parallel_reads=num_parallel_reads,
-            on_corrupt=on_corrupt,
-        )
+        rows = ParquetFormat(check_columns(columns), max_record_bytes=options["max_record_bytes"])
+        self._read_files(filenames, rows, options)
         self._plan = _learning(self._plan, _learn_parquet, independent=True)
 
 
@@ -133,34 +107,17 @@ class JsonLinesDataset(FileDataset[dict[str, Any]]):
     [{'text': 'hi', 'ids': [1, 2]}]
     """
 
+    @expand_options
     def __init__(
         self,
         filenames: Any,
         *,
         compression_type: str | None = None,
         encoding: str = "utf-8",
-        with_keys: bool = False,
-        num_parallel_reads: int | None = None,
-        on_corrupt: str = "error",
-        max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
-        index: bool = False,
-        index_dir: Any = None,
-        buffer_size: int | None = None,
-        name: str | None = None,
+        **options: Unpack[IndexOptions],
     ) -> None:
-        if encoding is None:
-            raise InvalidArgumentError("JSON is text, so encoding cannot be None; TextLineDataset gives lines as bytes")
-        lines = TextFormat(compression_type, encoding, 0, max_record_bytes, skip_blank_lines=True)
-        super().__init__(
-            filenames,
-            JsonLinesFormat(lines),
-            None,
-            with_keys=with_keys,
-            num_parallel_reads=num_parallel_reads,
-            on_corrupt=on_corrupt,
-            framing=indexed(index, JsonLinesFraming(lines)),
-            index_dir=index_dir,
-        )
+        rows = JsonLinesFormat(compression_type, encoding, max_record_bytes=options["max_record_bytes"])
+        self._read_files(filenames, rows, options, catalog=catalog_if_indexed(JsonLinesFraming(rows.lines), options))
 
 
 def decode_csv(

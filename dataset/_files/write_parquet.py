@@ -56,13 +56,13 @@ def _groups(elements: Iterator[Any]) -> Iterator[Any]:
         rows.append(row)
         nbytes += size_of(row) + 32 * len(row)
         if len(rows) == GROUP_ROWS or nbytes >= GROUP_BYTES:
-            yield _table(rows, first)
+            yield _arrow_table(rows, first)
             rows, first, nbytes = [], first + len(rows), 0
     if rows:
-        yield _table(rows, first)
+        yield _arrow_table(rows, first)
 
 
-def _table(rows: list[Any], first: int) -> Any:
+def _arrow_table(rows: list[Any], first: int) -> Any:
     columns = {}
     for name in dict.fromkeys(chain.from_iterable(rows)):
         try:
@@ -70,7 +70,7 @@ def _table(rows: list[Any], first: int) -> Any:
                 raise TypeError("its name is not a string")
             columns[name] = arrow_column([row.get(name) for row in rows])
         except _MISFITS as error:
-            raise _misfit(name, first, len(rows), str(error)) from None
+            raise _cannot_store(name, first, len(rows), str(error)) from None
     return pa.table(columns)
 
 
@@ -85,7 +85,7 @@ def _settle_schema(groups: Iterator[Any], resources: ExitStack) -> tuple[Any, It
             try:
                 types[field.name] = _common_type(types.get(field.name, field.type), field.type)
             except _MISFITS as error:
-                raise _misfit(field.name, first, group.num_rows, str(error)) from None
+                raise _cannot_store(field.name, first, group.num_rows, str(error)) from None
         if not any(map(has_untyped_part, types.values())):
             last = [group]
             break
@@ -114,18 +114,20 @@ def _fitted(group: Any, schema: Any, first: int) -> Any:
     columns = {field.name: pa.nulls(group.num_rows, field.type) for field in schema}
     for name, column in zip(group.schema.names, group.columns, strict=True):
         if name not in columns:
-            raise _misfit(name, first, group.num_rows, "the elements before lack it")
+            raise _cannot_store(name, first, group.num_rows, "the elements before lack it")
         kind = columns[name].type
         try:
             if _common_type(kind, column.type) != kind:
                 raise TypeError
             columns[name] = column.cast(kind)
         except _MISFITS:
-            raise _misfit(name, first, group.num_rows, f"it is {column.type} here, and was {kind} before") from None
+            raise _cannot_store(
+                name, first, group.num_rows, f"it is {column.type} here, and was {kind} before"
+            ) from None
     return pa.table(columns, schema)
 
 
-def _misfit(name: Any, first: int, count: int, problem: str) -> InvalidArgumentError:
+def _cannot_store(name: Any, first: int, count: int, problem: str) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"write_parquet cannot store column {name!r} of elements {first} to {first + count - 1}: {problem}. "
         "Use map to give every element the same columns and types."

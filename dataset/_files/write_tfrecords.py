@@ -52,7 +52,7 @@ def write_tfrecords(dataset: Dataset[Any], prefix: Any, num_shards: int, compres
     try:
         with dataset._elements() as elements:
             write = _write_at_once if num_shards <= _MAX_OPEN_SHARDS else _write_in_groups
-            write(_records(elements), paths, compression_type, finished)
+            write(_serialized(elements), paths, compression_type, finished)
     except BaseException:
         # Some of the shards would pass for a smaller dataset.
         for path in finished:
@@ -63,7 +63,7 @@ def write_tfrecords(dataset: Dataset[Any], prefix: Any, num_shards: int, compres
     return paths
 
 
-def _records(elements: Iterable[Any]) -> Iterator[bytes]:
+def _serialized(elements: Iterable[Any]) -> Iterator[bytes]:
     for number, element in enumerate(elements):
         if not isinstance(element, bytes | bytearray | memoryview | Mapping):
             raise InvalidArgumentError(

@@ -150,7 +150,7 @@ def convert(cells: Any, column: Column, numerals: Numerals, na_values: tuple[str
             elif (value := _number(text, column, numerals)) is not None:
                 values[row] = value
             else:
-                problems[row] = _misfit(texts[row], column, numerals)
+                problems[row] = _cell_problem(texts[row], column, numerals)
     if not column.inferred and missing.any():
         if column.default is not None:
             values[missing] = object_array([column.default]) if column.is_text else column.default
@@ -258,7 +258,7 @@ def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     return -most, most
 
 
-def _misfit(text: str, column: Column, numerals: Numerals) -> str:
+def _cell_problem(text: str, column: Column, numerals: Numerals) -> str:
     bare = text.strip()
     if column.inferred and _has_leading_zero(bare):
         remedy = "its leading zero would be lost, so make the column str in record_defaults"

@@ -12,7 +12,7 @@ from feedline.formats.csv.columns import Numerals, convert, convert_cell, declar
 from feedline.formats.csv.options import na_values
 from feedline.formats.csv.syntax import (
     Dialect,
-    Shape,
+    RowShape,
     cells_of,
     check_delimiter,
     quoting_problem,
@@ -34,7 +34,7 @@ class CsvDecoder:
         dialect = Dialect(check_delimiter(field_delim), bool(use_quote_delim))
         self._na_values = na_values(na_value)
         numbers = () if self._na_values else plain_numbers(enumerate(self.columns))
-        self._shape = Shape(dialect, len(self.columns), range(len(self.columns)), numbers=numbers)
+        self._shape = RowShape(dialect, len(self.columns), range(len(self.columns)), numbers=numbers)
 
     def settings(self) -> dict[str, Any]:
         return {"record_defaults": ", ".join(map(str, self.columns)), "field_delim": self._shape.dialect.delimiter}

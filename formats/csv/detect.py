@@ -20,14 +20,14 @@ from feedline.formats.csv.detect_types import (
 )
 from feedline.formats.csv.encoding import after_lines
 from feedline.formats.csv.options import CsvOptions, Schema
-from feedline.formats.csv.syntax import Dialect, Shape, Text, cut, frame
+from feedline.formats.csv.syntax import Dialect, RowShape, Text, cut, frame
 
 
 class Survey(NamedTuple):
     # The lines above the first row of data.
     heading_lines: int
     # It wants the columns of `schema`, and then any that must stay empty.
-    shape: Shape
+    shape: RowShape
     schema: Schema
     labels: list[str]
     numerals: Numerals
@@ -97,7 +97,7 @@ def _survey_table(
         raise Unreadable(error.problem, header_line) from None
 
     wanted = [*positions.values(), *unused]
-    shape = Shape(dialect, width, wanted, options.gives_dicts)
+    shape = RowShape(dialect, width, wanted, options.gives_dicts)
     labels = [repr(names[position]) if names else f"{position} (counting from 0)" for position in wanted]
     columns = [(schema or options.declared).get(key) for key in positions]
     text = after_lines(text, heading)

@@ -191,7 +191,7 @@ def _looks_like_data(names: list[str], body: list[list[str]]) -> bool:
     columns = list(zip(*body, strict=True))
     if not columns:
         return False
-    over_numbers = [name for name, column in zip(names, columns, strict=True) if _is_numeric(column)]
+    over_numbers = [name for name, column in zip(names, columns, strict=True) if _holds_only_numbers(column)]
     if any(name.strip() and not _NUMBER.fullmatch(name) for name in over_numbers):
         return False
     if any(name.strip() for name in over_numbers) and not are_labels:
@@ -206,10 +206,10 @@ def _may_name_groups(names: list[str], body: list[list[str]]) -> bool:
     if not body or not names[0].strip() or all(map(str.strip, names)):
         return False
     all_words = all(cell.strip() and not _NUMBER.fullmatch(cell) for cell in body[0])
-    return all_words and any(map(_is_numeric, zip(*body[1:], strict=True)))
+    return all_words and any(map(_holds_only_numbers, zip(*body[1:], strict=True)))
 
 
-def _is_numeric(column: tuple[str, ...]) -> bool:
+def _holds_only_numbers(column: tuple[str, ...]) -> bool:
     cells = [cell for cell in column if cell.strip()]
     return bool(cells) and all(map(_NUMBER.fullmatch, cells))
 
@@ -217,7 +217,7 @@ def _is_numeric(column: tuple[str, ...]) -> bool:
 def _may_be_one_column(above: list[Row], body: list[list[str]]) -> bool:
     """A single word right above rows of text may name one column, whose values hold the delimiter."""
     one_word = len(above) == 1 and len(above[0].cells) == 1 and " " not in above[0].cells[0].strip()
-    return one_word and not any(map(_is_numeric, zip(*body, strict=True)))
+    return one_word and not any(map(_holds_only_numbers, zip(*body, strict=True)))
 
 
 def _may_lack_names(above: Row, names: list[str], body: list[list[str]]) -> bool:
@@ -228,6 +228,6 @@ def _may_lack_names(above: Row, names: list[str], body: list[list[str]]) -> bool
 
 
 def _stands_out(name: str, column: tuple[str, ...]) -> bool:
-    if not name.strip() or not _is_numeric(column):
+    if not name.strip() or not _holds_only_numbers(column):
         return False
     return not _NUMBER.fullmatch(name) or bool(_YEAR.fullmatch(name) and not any(map(_YEAR.fullmatch, column)))

@@ -25,7 +25,7 @@ _CODE = r"0[0-9].*|\+[0-9]{7,}"
 # Numbers as people write them: $5, (5), 5-, 5%, 5 kg, 1,5 and full-width digits.
 _AMOUNT = r"[-(]?\p{Sc}? ?\p{Nd}+([.,\x{ff0e}]\p{Nd}{3})*([.,\x{ff0e}]\p{Nd}+)?( ?[-)%\p{Sc}]| [a-z]{1,2})?"
 
-Samples = Sequence[tuple[Any, Column | None]]
+ColumnSamples = Sequence[tuple[Any, Column | None]]
 
 
 class Precedent(NamedTuple):
@@ -54,7 +54,7 @@ def has_signs(data: Any, ways: list[Numerals], ignored: str = "") -> bool:
 
 
 def detect_numerals(
-    ways: list[Numerals], samples: Samples, na_values: tuple[str, ...], delimiter: str, first: Precedent | None
+    ways: list[Numerals], samples: ColumnSamples, na_values: tuple[str, ...], delimiter: str, first: Precedent | None
 ) -> Numerals:
     """The way that suits all the samples of columns that are numeric, or whose type is still open."""
     samples = _numeric(samples)
@@ -72,7 +72,9 @@ def detect_numerals(
     return numerals
 
 
-def doubtful_number(ways: list[Numerals], samples: Samples, na_values: tuple[str, ...], delimiter: str) -> str | None:
+def doubtful_number(
+    ways: list[Numerals], samples: ColumnSamples, na_values: tuple[str, ...], delimiter: str
+) -> str | None:
     """A number with a point, if the samples would suit decimal commas as well as they do decimal points."""
     samples = _numeric(samples)
     for cells, column in samples:
@@ -84,11 +86,11 @@ def doubtful_number(ways: list[Numerals], samples: Samples, na_values: tuple[str
     return None
 
 
-def _numeric(samples: Samples) -> Samples:
+def _numeric(samples: ColumnSamples) -> ColumnSamples:
     return [(cells, column) for cells, column in samples if len(cells) and not (column and column.is_text)]
 
 
-def _own_numerals(ways: list[Numerals], samples: Samples, na_values: tuple[str, ...], delimiter: str) -> Numerals:
+def _own_numerals(ways: list[Numerals], samples: ColumnSamples, na_values: tuple[str, ...], delimiter: str) -> Numerals:
     telling = [(cells, column) for cells, column in samples if has_signs(text_parts(cells)[1], ways)]
     fits = [(cells, _fitting(ways, cells, column, na_values, delimiter)) for cells, column in telling]
     witnesses = [cells for cells, fitting in fits if fitting and ways[0] not in fitting]

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.formats.arguments import integer
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block, Rows, StructBlock
 from feedline.formats.columns.trees import Branch
 from feedline.formats.csv.columns import convert, gaps_in
@@ -21,7 +20,6 @@ from feedline.formats.csv.options import CsvOptions
 from feedline.formats.csv.syntax import NEVER_CLOSED, TOO_LONG, UNDECODABLE, Cut, cut, frame
 from feedline.formats.errors import BadRowError, DataLossError
 from feedline.formats.records.format import (
-    DEFAULT_MAX_RECORD_BYTES,
     OnDamage,
     Place,
     RecordFormat,
@@ -38,41 +36,40 @@ _MOST_HEADING_LINES = 1 << 16
 
 @dataclass(frozen=True)
 class CsvFormat(RecordFormat):
+    unit: ClassVar[str] = "row"
+
     options: CsvOptions
     compression_type: str | None = None
-    max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
     known: Known = field(default_factory=Known)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "compression_type", check_compression_type(self.compression_type))
-        object.__setattr__(
-            self, "max_record_bytes", min(integer("max_record_bytes", self.max_record_bytes, 1), 1 << 60)
-        )
+        super().__post_init__()
 
     def settings(self) -> dict[str, Any]:
         return self.options.settings()
 
     def survey(self, path: str, on_damage: OnDamage) -> Survey | None:
-        with closing(_Reading(self, path, on_damage)) as reading:
+        with closing(_CsvReader(self, path, on_damage)) as reader:
             try:
-                return reading.begin(self.known._replace(learning=True))
+                return reader.begin(self.known._replace(learning=True))
             except (StreamDamage, Unreadable) as error:
-                failure = reading.failure(error)
+                failure = reader.failure(error)
         on_damage(failure)
         return None
 
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
-        with closing(_Reading(self, path, on_damage)) as reading:
+        with closing(_CsvReader(self, path, on_damage)) as reader:
             try:
-                if found := reading.begin(self.known):
-                    yield from reading.rows(found, place)
+                if found := reader.begin(self.known):
+                    yield from reader.rows(found, place)
                 return
             except (StreamDamage, Unreadable) as error:
-                failure = reading.failure(error)
+                failure = reader.failure(error)
         on_damage(failure)
 
 
-class _Reading:
+class _CsvReader:
     """One pass over one file."""
 
     _layout: TextLayout

@@ -64,7 +64,7 @@ class CsvOptions:
         if self.select_cols is None:
             positions = [position for position in range(width) if position not in unused]
         else:
-            positions = [_position(choice, names, width) for choice in self.select_cols]
+            positions = [_column_position(choice, names, width) for choice in self.select_cols]
         if len(set(positions)) < len(positions):
             raise Unreadable("select_cols names one column twice, by its name and by its position")
         if names is None or not self.gives_dicts:
@@ -78,11 +78,11 @@ class CsvOptions:
         if len(set(chosen)) < len(chosen):
             raise Unreadable(_repeated(next(name for name in chosen if chosen.count(name) > 1)))
         for name in self.declared:
-            _position(name, names, width)
+            _column_position(name, names, width)
         return dict(zip(chosen, positions, strict=True))
 
 
-def _position(choice: int | str, names: Sequence[str] | None, width: int) -> int:
+def _column_position(choice: int | str, names: Sequence[str] | None, width: int) -> int:
     if isinstance(choice, int):
         if choice >= width:
             raise Unreadable(f"select_cols asks for column {choice}, counting from 0, and the file has {width} columns")
@@ -118,7 +118,7 @@ def csv_options(
     else:
         entries = (record_defaults or {}).items()
         declared = {name: declared_column(entry, f"record_defaults[{name!r}]") for name, entry in entries}
-        _strings("the keys of record_defaults", list(declared))
+        _checked_strings("the keys of record_defaults", list(declared))
     if header is not None and not isinstance(header, bool):
         raise InvalidArgumentError(
             f"header must be True, False or None, not {header!r}; see also column_names and skip_header_lines"
@@ -138,7 +138,7 @@ def csv_options(
         na_values(na_value),
         None if select_cols is None else _selection(select_cols),
         check_encoding(encoding),
-        None if column_names is None else _different("column_names", _strings("column_names", column_names)),
+        None if column_names is None else _different("column_names", _checked_strings("column_names", column_names)),
         None if skip_header_lines is None else integer("skip_header_lines", skip_header_lines, 0),
         decimal,
         thousands,
@@ -160,24 +160,24 @@ def _check_together(options: CsvOptions) -> None:
 
 def na_values(na_value: Any) -> tuple[str, ...]:
     """The marks of a gap, other than an empty field."""
-    return tuple(filter(None, _strings("na_value", [na_value] if isinstance(na_value, str) else na_value)))
+    return tuple(filter(None, _checked_strings("na_value", [na_value] if isinstance(na_value, str) else na_value)))
 
 
-def _items(name: str, value: Any) -> list[Any]:
+def _checked_list(name: str, value: Any) -> list[Any]:
     if isinstance(value, str | bytes) or not hasattr(value, "__iter__"):
         raise InvalidArgumentError(f"{name} must be a list, not {value!r}")
     return list(value)
 
 
-def _strings(name: str, value: Any) -> tuple[str, ...]:
-    items = _items(name, value)
+def _checked_strings(name: str, value: Any) -> tuple[str, ...]:
+    items = _checked_list(name, value)
     if not all(isinstance(item, str) for item in items):
         raise InvalidArgumentError(f"{name} must be strings, not {items!r}")
     return tuple(map(str, items))
 
 
 def _selection(value: Any) -> tuple[int | str, ...]:
-    items = _items("select_cols", value)
+    items = _checked_list("select_cols", value)
     chosen = [str(item) if isinstance(item, str) else integer("a position in select_cols", item, 0) for item in items]
     return _different("select_cols", tuple(chosen))
 

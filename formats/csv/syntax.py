@@ -56,7 +56,7 @@ class Frames(NamedTuple):
     regular: bool
 
 
-class Shape(NamedTuple):
+class RowShape(NamedTuple):
     """What rows look like, and which of their fields are wanted."""
 
     dialect: Dialect
@@ -198,7 +198,7 @@ def _is_regular(data: Array, quotes: Rows, dialect: Dialect) -> bool:
     return bool((np.searchsorted(quotes, lone) % 2).all())
 
 
-def _blank_rows(data: Array, starts: Rows, stops: Rows, shape: Shape) -> Array:
+def _blank_rows(data: Array, starts: Rows, stops: Rows, shape: RowShape) -> Array:
     delimiter = shape.dialect.delimiter
     spaces = " \t".replace(delimiter, "") if shape.width > 1 else ""
     pattern, letters = f"[{spaces}\r\n]*+", spaces + "\r\n"
@@ -218,7 +218,7 @@ def _blank_rows(data: Array, starts: Rows, stops: Rows, shape: Shape) -> Array:
     return blank
 
 
-def cut(text: Text, frames: Frames, shape: Shape) -> Cut:
+def cut(text: Text, frames: Frames, shape: RowShape) -> Cut:
     """Cuts the rows into cells. There is at least one row."""
     bounds, firsts = np.concatenate([[0], text.stops]), np.concatenate([[0], frames.lines[:-1]])
     starts, stops = bounds[firsts], bounds[frames.lines]
@@ -246,7 +246,7 @@ def cut(text: Text, frames: Frames, shape: Shape) -> Cut:
     return Cut(firsts[rows], frames.lines[rows], problems, text_columns(sound, shape.wanted))
 
 
-def _split_regular(data: Array, count: int, shape: Shape) -> list[Any] | None:
+def _split_regular(data: Array, count: int, shape: RowShape) -> list[Any] | None:
     """The wanted columns of `count` regular rows. None if some row is at fault, or Arrow cannot be asked."""
     dialect = shape.dialect
     if dialect.spaced:
@@ -279,7 +279,7 @@ def _has_hexadecimal(data: Array) -> bool:
     return bool((data[np.flatnonzero(data[1:] | 0x20 == ord("x"))] == ord("0")).any())
 
 
-def _read_with_arrow(data: Array, count: int, shape: Shape, numbers: dict[int, np.dtype[Any]]) -> list[Any] | None:
+def _read_with_arrow(data: Array, count: int, shape: RowShape, numbers: dict[int, np.dtype[Any]]) -> list[Any] | None:
     types = {str(n): pa.from_numpy_dtype(widened(numbers[n])) if n in numbers else pa.string() for n in shape.wanted}
     delimiter, quote = shape.dialect.delimiter, shape.dialect.quoting and '"'
     names = list(map(str, range(shape.width)))
@@ -300,7 +300,7 @@ def _read_with_arrow(data: Array, count: int, shape: Shape, numbers: dict[int, n
     return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in columns]
 
 
-def split_records(records: list[Any], shape: Shape) -> list[Any] | None:
+def split_records(records: list[Any], shape: RowShape) -> list[Any] | None:
     """The columns of records that are each one regular row on one line. None if some record is anything else."""
     try:
         joined = "\n".join([*records, ""]).encode() if isinstance(records[0], str) else b"\n".join([*records, b""])
@@ -316,7 +316,7 @@ def text_columns(rows: list[list[str]], wanted: Sequence[int]) -> list[Any]:
     return [text_column([row[position] for row in rows]) for position in wanted]
 
 
-def wrong_width(found: int, shape: Shape) -> str:
+def wrong_width(found: int, shape: RowShape) -> str:
     return (
         f"it has {found} field{'s' * (found != 1)} parted by {shape.dialect.delimiter!r}, not {shape.width}; "
         "mend the row, or check field_delim, select_cols and record_defaults"

@@ -44,12 +44,12 @@ def encode_feature(value: Any) -> bytes:
     if type(value) is int and value in _INT64_RANGE:
         return _packed(Kind.INT64, varint(value))
     if isinstance(value, bytes | str | bytearray | memoryview):
-        return _strings([value])
+        return _encode_strings([value])
     if value is None or (isinstance(value, list | tuple | range) and not value):
         return b""
     # NumPy would drop trailing zeros from strings, and turn numbers that are mixed with them into text.
     if isinstance(value, list | tuple) and all(isinstance(item, bytes | str | bytearray) for item in value):
-        return _strings(value)
+        return _encode_strings(value)
     try:
         array = np.asarray(value)
     except ValueError:
@@ -58,12 +58,12 @@ def encode_feature(value: Any) -> bytes:
         raise lost_mask("it")
     kind = array.dtype.kind
     if kind in "biu":
-        return _integers(array)
+        return _encode_integers(array)
     # NumPy also makes floats of integers that fit no one dtype, such as -1 and 2**63.
-    if kind == "f" and not (isinstance(value, list | tuple) and _all_integers(_leaves(value))):
-        return _floats(array)
+    if kind == "f" and not (isinstance(value, list | tuple) and _all_integers(_flattened(value))):
+        return _encode_floats(array)
     if kind in "fOSUT":
-        return _objects(_leaves(value))
+        return _objects(_flattened(value))
     raise InvalidArgumentError(f"an Example cannot hold {array.dtype} values; convert them to numbers or bytes")
 
 
@@ -74,7 +74,7 @@ def _hides_values(value: Any, rank: int) -> bool:
     return has_masked_values(value)
 
 
-def _leaves(value: Any) -> list[Any]:
+def _flattened(value: Any) -> list[Any]:
     leaves: list[Any] = np.asarray(value, object).reshape(-1).tolist()
     return leaves
 
@@ -85,16 +85,16 @@ def _all_integers(items: list[Any]) -> bool:
 
 def _objects(items: list[Any]) -> bytes:
     if all(isinstance(item, bytes | str | bytearray) for item in items):
-        return _strings(items)
+        return _encode_strings(items)
     if _all_integers(items):
-        return _integers(np.array([int(item) for item in items], object))
+        return _encode_integers(np.array([int(item) for item in items], object))
     if all(isinstance(item, int | float | np.integer | np.floating | np.bool_) for item in items):
-        return _floats(np.array(items, np.float64))
+        return _encode_floats(np.array(items, np.float64))
     names = " and ".join(sorted({type(item).__name__ for item in items}))
     raise InvalidArgumentError(f"its values must be all numbers or all strings, not {names}")
 
 
-def _integers(array: Array) -> bytes:
+def _encode_integers(array: Array) -> bytes:
     if array.dtype.kind in "uO" and array.size:
         for extreme in int(array.min()), int(array.max()):
             if extreme not in _INT64_RANGE:
@@ -102,7 +102,7 @@ def _integers(array: Array) -> bytes:
     return _packed(Kind.INT64, kernels.encode_varints(array.astype(np.int64, order="C").reshape(-1)))
 
 
-def _floats(array: Array) -> bytes:
+def _encode_floats(array: Array) -> bytes:
     try:
         with np.errstate(over="raise", under="ignore", invalid="ignore"):
             return _packed(Kind.FLOAT, array.astype("<f4").tobytes())
@@ -114,7 +114,7 @@ def _packed(kind: Kind, run: bytes) -> bytes:
     return delimited(kind, delimited(1, run) if run else b"")
 
 
-def _strings(items: Any) -> bytes:
+def _encode_strings(items: Any) -> bytes:
     encoded = [_utf8(item) if isinstance(item, str) else bytes(item) for item in items]
     return delimited(Kind.BYTES, b"".join([delimited(1, item) for item in encoded]))
 

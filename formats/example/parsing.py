@@ -89,7 +89,7 @@ class ExampleParser:
 
     def settings(self) -> dict[str, Any]:
         """What decides the output, as JSON values, for a checkpoint's fingerprint."""
-        return {name: _describe(feature) for name, feature in self.features.items()}
+        return {name: _feature_settings(feature) for name, feature in self.features.items()}
 
     def decode(self, block: Block) -> tuple[Block, Exception | None]:
         """The rows that parsed before the first bad one, and that row's error."""
@@ -225,7 +225,7 @@ def _column_spec(name: str, feature: Feature) -> ColumnSpec:
     return ColumnSpec(name, KINDS[feature.dtype], math.prod(feature.shape), default)
 
 
-def _describe(feature: Feature) -> dict[str, Any]:
+def _feature_settings(feature: Feature) -> dict[str, Any]:
     if isinstance(feature, VarLenFeature):
         return {"dtype": feature.dtype.__name__, "shape": None}
     # A checksum, so that a large default does not make a large checkpoint.

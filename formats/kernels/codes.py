@@ -44,3 +44,8 @@ class ColumnSpec(NamedTuple):
     kind: Kind
     size: int
     default: bytes | None
+
+
+def mask_crc(crc: int) -> int:
+    """A CRC32C as TFRecord and snappy store it. The checksum of data that holds plain checksums would be weak."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

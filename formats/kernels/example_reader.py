@@ -13,7 +13,7 @@ _UNPACKED = {Kind.BYTES: DELIMITED, Kind.FLOAT: FIXED32, Kind.INT64: VARINT}
 _DTYPE_NAMES = {Kind.BYTES: "bytes", Kind.FLOAT: "np.float32", Kind.INT64: "np.int64", Kind.TEXT: "str"}
 
 
-class Feature(NamedTuple):
+class FeatureValues(NamedTuple):
     """Floats stay as their four bytes, so that no NaN is altered."""
 
     kind: Kind | None
@@ -24,7 +24,7 @@ class MismatchError(ValueError):
     """A feature is not as its spec says."""
 
 
-def read_example(record: bytes) -> dict[str, Feature]:
+def read_example(record: bytes) -> dict[str, FeatureValues]:
     features = {}
     for feature_map in _messages(record, 1):
         for entry in _messages(feature_map, 1):
@@ -45,13 +45,13 @@ def read_feature_lists(record: bytes) -> dict[str, list[bytes]]:
     return lists
 
 
-def read_feature(message: bytes) -> Feature:
-    return _merge_feature(Feature(None, []), message)
+def read_feature(message: bytes) -> FeatureValues:
+    return _merge_feature(FeatureValues(None, []), message)
 
 
-def column_values(features: Mapping[str, Feature], spec: ColumnSpec) -> list[Any]:
+def column_values(features: Mapping[str, FeatureValues], spec: ColumnSpec) -> list[Any]:
     """One record's values for `spec`."""
-    kind, values = features.get(spec.name, Feature(None, []))
+    kind, values = features.get(spec.name, FeatureValues(None, []))
     if kind is None and spec.default is not None:
         kind, values = _read_entry(spec.default)[1]
     if kind is None:
@@ -81,9 +81,9 @@ def _messages(message: bytes, wanted: int) -> list[bytes]:
     return [body for number, wire_type, body in fields(message) if (number, wire_type) == (wanted, DELIMITED)]
 
 
-def _read_entry(entry: bytes) -> tuple[str | None, Feature]:
+def _read_entry(entry: bytes) -> tuple[str | None, FeatureValues]:
     name, values = _split_entry(entry)
-    return name, functools.reduce(_merge_feature, values, Feature(None, []))
+    return name, functools.reduce(_merge_feature, values, FeatureValues(None, []))
 
 
 def _split_entry(entry: bytes) -> tuple[str | None, list[bytes]]:
@@ -102,13 +102,13 @@ def _split_entry(entry: bytes) -> tuple[str | None, list[bytes]]:
     return (name if known else None), values
 
 
-def _merge_feature(feature: Feature, message: bytes) -> Feature:
+def _merge_feature(feature: FeatureValues, message: bytes) -> FeatureValues:
     """Lists of one kind are joined, and another kind replaces them."""
     for number, wire_type, body in fields(message):
         if wire_type == DELIMITED and number <= Kind.INT64:
             kind = Kind(number)
             if kind != feature.kind:
-                feature = Feature(kind, [])
+                feature = FeatureValues(kind, [])
             feature.values.extend(_read_list(kind, body))
     return feature
 

@@ -14,7 +14,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.formats.kernels.codes import ANY_COUNT, Buffer, Bytes, ColumnSpec, Int64s, Kind, Matrix, RawColumn, Stop
+from feedline.formats.kernels.codes import (
+    ANY_COUNT,
+    Buffer,
+    Bytes,
+    ColumnSpec,
+    Int64s,
+    Kind,
+    Matrix,
+    RawColumn,
+    Stop,
+    mask_crc,
+)
 from feedline.formats.kernels.example_reader import MismatchError, column_values, read_example
 from feedline.formats.kernels.protobuf import MalformedError, varint
 
@@ -38,9 +49,8 @@ def crc32c(data: Buffer, /) -> int:
 crc32c_portable = crc32c
 
 
-def _masked_crc(data: bytes) -> bytes:
-    crc = crc32c(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+def _stored_checksum(data: bytes) -> bytes:
+    return struct.pack("<I", mask_crc(crc32c(data)))
 
 
 def _int64_bytes(numbers: Iterable[int]) -> bytearray:
@@ -52,13 +62,13 @@ def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[bytearray, int]:
     while len(header := bytes(data[start : start + 12])) == 12:
         length = int.from_bytes(header[:8], "little")
         end = start + length + 16
-        if _masked_crc(header[:8]) != header[8:]:
+        if _stored_checksum(header[:8]) != header[8:]:
             stop = Stop.BAD_LENGTH
         elif length > max_bytes:
             stop = Stop.TOO_LONG
         elif end <= len(data):
             payload = bytes(data[start + 12 : end - 4])
-            if _masked_crc(payload) == data[end - 4 : end]:
+            if _stored_checksum(payload) == data[end - 4 : end]:
                 ends.append(start := end)
                 continue
             stop = Stop.BAD_PAYLOAD
@@ -69,7 +79,7 @@ def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[bytearray, int]:
 def frame_tfrecord(payload: Buffer, /) -> bytes:
     payload = bytes(payload)
     length = struct.pack("<Q", len(payload))
-    return length + _masked_crc(length) + payload + _masked_crc(payload)
+    return length + _stored_checksum(length) + payload + _stored_checksum(payload)
 
 
 def split_prefixed(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], int]:
@@ -123,7 +133,7 @@ def parse_examples(
     scalar_rows = {Kind.INT64: iter(ints), Kind.FLOAT: iter(floats)}
     columns: list[RawColumn] = []
     for index, spec in enumerate(specs):
-        values = _joined(spec.kind, [value for row in rows for value in row[index]])
+        values = _packed_values(spec.kind, [value for row in rows for value in row[index]])
         if spec.size == 1 and spec.kind in scalar_rows:
             target = next(scalar_rows[spec.kind])
             target[: len(rows)] = np.frombuffer(values, target.dtype)
@@ -133,33 +143,20 @@ def parse_examples(
     return len(rows), columns
 
 
-def _joined(kind: Kind, values: list[Any]) -> Any:
+def _packed_values(kind: Kind, values: list[Any]) -> Any:
     if kind == Kind.FLOAT:
         return bytearray(np.frombuffer(b"".join(values), "<f4").astype(np.float32).tobytes())
     return _int64_bytes(values) if kind == Kind.INT64 else values
-
-
-def encode_varints(values: NDArray[np.int64], /) -> bytes:
-    return b"".join(map(varint, values.tolist()))
-
-
-def _items(array: NDArray[Any], item_bytes: int) -> NDArray[np.uint8]:
-    if item_bytes < 1:
-        raise ValueError("the rows do not fit their buffers")
-    flat = array.reshape(-1).view(np.uint8)
-    return flat[: len(flat) - len(flat) % item_bytes].reshape(-1, item_bytes)
-
-
-def _copy_items(target: NDArray[np.uint8], to: int, source: NDArray[np.uint8], start: int, count: int) -> None:
-    if min(to, start, count) < 0 or to + count > len(target) or start + count > len(source):
-        raise ValueError("the rows do not fit their buffers")
-    target[to : to + count] = source[start : start + count]
 
 
 def parse_example_spans(
     data: Bytes, starts: Int64s, sizes: Int64s, specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
 ) -> tuple[int, list[RawColumn]]:
     return parse_examples(cut_spans(data, starts, sizes), specs, ints, floats)
+
+
+def encode_varints(values: NDArray[np.int64], /) -> bytes:
+    return b"".join(map(varint, values.tolist()))
 
 
 def _spans(length: int, starts: Int64s, sizes: Int64s) -> list[slice]:
@@ -191,10 +188,23 @@ def read_spans(descriptor: int, offsets: Int64s, sizes: Int64s, out: NDArray[np.
     return filled
 
 
+def _item_rows(array: NDArray[Any], item_bytes: int) -> NDArray[np.uint8]:
+    if item_bytes < 1:
+        raise ValueError("the rows do not fit their buffers")
+    flat = array.reshape(-1).view(np.uint8)
+    return flat[: len(flat) - len(flat) % item_bytes].reshape(-1, item_bytes)
+
+
+def _copy_items(target: NDArray[np.uint8], to: int, source: NDArray[np.uint8], start: int, count: int) -> None:
+    if min(to, start, count) < 0 or to + count > len(target) or start + count > len(source):
+        raise ValueError("the rows do not fit their buffers")
+    target[to : to + count] = source[start : start + count]
+
+
 def gather_rows(
     values: NDArray[Any], item_bytes: int, starts: NDArray[np.int64], offsets: NDArray[np.int64], out: NDArray[Any], /
 ) -> None:
-    source, target = _items(values, item_bytes), _items(out, item_bytes)
+    source, target = _item_rows(values, item_bytes), _item_rows(out, item_bytes)
     if len(offsets) != len(starts) + 1:
         raise ValueError("the rows do not fit their buffers")
     for start, (to, stop) in zip(starts.tolist(), pairwise(offsets.tolist()), strict=True):
@@ -202,7 +212,7 @@ def gather_rows(
 
 
 def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], out: NDArray[Any], /) -> None:
-    source, target = _items(values, item_bytes), _items(out, item_bytes)
+    source, target = _item_rows(values, item_bytes), _item_rows(out, item_bytes)
     if not len(offsets):
         raise ValueError("the rows do not fit their buffers")
     width = len(target) // max(len(offsets) - 1, 1)
@@ -262,6 +272,23 @@ def copy_cursor(cursor: Any, checksum: int, /) -> tuple[Any, int]:
     return copy(cursor), checksum
 
 
+# The hash behind every seeded order is ours, so that no NumPy version can change an order.
+MASK = (1 << 64) - 1
+
+
+def mix(z: int) -> int:
+    """SplitMix64's finalizer: a bijection of 64-bit integers in which each input bit reaches every output bit."""
+    z &= MASK
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & MASK
+    z = (z ^ z >> 27) * 0x94D049BB133111EB & MASK
+    return z ^ z >> 31
+
+
+def draw(key: int, t: int) -> int:
+    """The 64-bit number at step `t` of the stream that `key` names."""
+    return mix(key + (t + 1) * 0x9E3779B97F4A7C15)
+
+
 def permute(key: int, values: NDArray[np.int64], /) -> None:
     order = values.tolist()
     for i in range(len(order) - 1, 0, -1):
@@ -287,20 +314,3 @@ def exchange(
         t = step + j
         slots[slot(t - 1) if t else size - 1] = cells[j]
         cells[j] = slots[slot(t)]
-
-
-# The hash behind every seeded order is ours, so that no NumPy version can change an order.
-MASK = (1 << 64) - 1
-
-
-def mix(z: int) -> int:
-    """SplitMix64's finalizer: a bijection of 64-bit integers in which each input bit reaches every output bit."""
-    z &= MASK
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & MASK
-    z = (z ^ z >> 27) * 0x94D049BB133111EB & MASK
-    return z ^ z >> 31
-
-
-def draw(key: int, t: int) -> int:
-    """The 64-bit number at step `t` of the stream that `key` names."""
-    return mix(key + (t + 1) * 0x9E3779B97F4A7C15)

@@ -3,7 +3,7 @@
 
 enum { LENGTH_BYTES = 8, HEADER_BYTES = 12, FRAME_BYTES = 16 };
 
-/* As `Stop` in kernel_codes.py. */
+/* As `Stop` in kernels/codes.py. */
 typedef enum { INCOMPLETE, BAD_LENGTH, BAD_PAYLOAD, TOO_LONG } Stop;
 
 static uint32_t masked_crc(const uint8_t *bytes, size_t size) {

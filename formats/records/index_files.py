@@ -38,9 +38,9 @@ def default_folder() -> str:
 class IndexFile:
     """The index of one data file as it is now. `settings` are the options that decide what a record is."""
 
-    def __init__(self, path: str, settings: Any, folder: str | None, scan: Callable[[str], Rows]) -> None:
+    def __init__(self, path: str, settings: Any, folder: str | None, find_offsets: Callable[[str], Rows]) -> None:
         self.version = file_version(path)
-        self._data_path, self._scan = path, scan
+        self._data_path, self._find_offsets = path, find_offsets
         self._folder = default_folder() if folder is None else folder
         name = sha256(json.dumps([self.version[0], settings], sort_keys=True).encode()).hexdigest()[:24]
         self.path = join_path(self._folder, f"{base_name(path)[:80]}-{name}.index")
@@ -95,7 +95,7 @@ class IndexFile:
 
     def _build(self) -> Rows:
         """Ranks that build at once write the same bytes, each under a name of its own until it is whole."""
-        offsets = self._scan(self._data_path)
+        offsets = self._find_offsets(self._data_path)
         data = offsets.astype("<i8").tobytes()
         header = {"file": self.version[1:], "count": len(offsets) - 1, "crc32c": kernels.crc32c(data)}
         text = json.dumps(header).encode()

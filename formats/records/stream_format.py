@@ -11,11 +11,10 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from feedline.formats.arguments import integer
 from feedline.formats.columns.blocks import Array, Block, Rows, StringBlock
 from feedline.formats.columns.origins import pack_origins
 from feedline.formats.columns.packed import record_block
@@ -57,28 +56,26 @@ class Dropped(NamedTuple):
     records: int = 1
 
 
-Scan = Iterator[Found | Dropped]
+Findings = Iterator[Found | Dropped]
 
 
 class StreamFormat(RecordFormat):
-    unit: ClassVar[str] = "record"
     compression_type: str | None
-    max_record_bytes: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "compression_type", check_compression_type(self.compression_type))
+        super().__post_init__()
+
+    @property
+    def record_type(self) -> type | None:
+        return bytes
 
     @abstractmethod
-    def _scan(self, window: ByteWindow, offset: int) -> Scan:
+    def _scan(self, window: ByteWindow, offset: int) -> Findings:
         """What lies from `offset` on; `window` is at the start. Raises `StreamDamage` where the framing is lost."""
 
     def _detect_compression(self, path: str, head: bytes) -> str:
         return detect_compression(head)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "compression_type", check_compression_type(self.compression_type))
-        self._check_integer("max_record_bytes", 1)
-
-    def _check_integer(self, name: str, minimum: int) -> None:
-        # The kernels count in 64 bits, and no file is as large as this.
-        object.__setattr__(self, name, min(integer(name, getattr(self, name), minimum), 1 << 62))
 
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         passed, *start = place or (0, 0)
@@ -128,10 +125,6 @@ class StreamFormat(RecordFormat):
         else:
             return
         yield Dropped(problem)
-
-    def _too_long(self, size: int | None = None) -> Dropped:
-        length = "is longer" if size is None else f"has {size:,} bytes, more"
-        return Dropped(f"it {length} than max_record_bytes={self.max_record_bytes}; raise that if the file is sound")
 
 
 def resume_at(window: ByteWindow, offset: int) -> None:

@@ -45,10 +45,10 @@ def test_large_records(tmp_path):
     assert read(FixedLengthFormat(100_000), tmp_path / "data").records == records
 
 
-@pytest.mark.parametrize("arguments", [(0,), ("3",), (3, -1), (3, 0, -1), (3, 0, 0, None, 2)])
-def test_bad_arguments(arguments):
+@pytest.mark.parametrize(("sizes", "limit"), [((0,), 9), (("3",), 9), ((3, -1), 9), ((3, 0, -1), 9), ((3, 0, 0), 2)])
+def test_bad_arguments(sizes, limit):
     with pytest.raises(InvalidArgumentError, match="_bytes"):
-        FixedLengthFormat(*arguments)
+        FixedLengthFormat(*sizes, max_record_bytes=limit)
 
 
 def test_cifar_samples_read_as_numpy_reads_them(samples):

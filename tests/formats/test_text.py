@@ -122,7 +122,7 @@ def test_random_text_against_a_regular_expression(tmp_path_factory, pieces, enco
     numbered = list(enumerate(found if found[-1] else found[:-1], 1))
     too_long = [number for number, line in numbered if len(line.encode(encoding)) > limit]
     with mock.patch.object(lines, "LINE_FEED_SEARCH_BYTES", 256):
-        records, places, damage = read_every_way(TextFormat(None, "utf-8", headers, limit), path)
+        records, places, damage = read_every_way(TextFormat(None, "utf-8", headers, max_record_bytes=limit), path)
     got = [(place[0], record) for place, record in zip(places, records, strict=True)]
     assert got == [(number, line) for number, line in numbered[headers:] if number not in too_long]
     assert [int(re.search(r", line (\d+): ", message)[1]) for _, message in damage] == too_long

@@ -160,10 +160,10 @@ def test_every_sample(samples):
         assert b"".join(map(kernels.frame_tfrecord, records)) == stored
 
 
-@pytest.mark.parametrize("arguments", [("SNAPPY",), (1,), (None, 0), (None, 1.5)])
-def test_bad_arguments(arguments):
+@pytest.mark.parametrize(("compression_type", "limit"), [("SNAPPY", 9), (1, 9), (None, 0), (None, 1.5)])
+def test_bad_arguments(compression_type, limit):
     with pytest.raises(InvalidArgumentError):
-        TFRecordFormat(*arguments)
+        TFRecordFormat(compression_type, max_record_bytes=limit)
 
 
 def test_writer_names_the_file_only_when_closed(path):

@@ -154,12 +154,12 @@ def _tls_files(tls: Any) -> dict[str, str]:
 
 def _record_format(name: str, encoding: str | None, skip_header_lines: int, max_record_bytes: int) -> RecordFormat:
     if name == "text":
-        return TextFormat(None, encoding, skip_header_lines, max_record_bytes)
+        return TextFormat(None, encoding, skip_header_lines, max_record_bytes=max_record_bytes)
     if name not in ("recordio", "tfrecord"):
         raise InvalidArgumentError(f'format must be "recordio", "tfrecord" or "text", not {name!r}')
     if encoding != "utf-8" or skip_header_lines:
         raise InvalidArgumentError('encoding and skip_header_lines are for format="text"')
-    return (RecordIOFormat if name == "recordio" else TFRecordFormat)(None, max_record_bytes)
+    return (RecordIOFormat if name == "recordio" else TFRecordFormat)(max_record_bytes=max_record_bytes)
 
 
 def _shared_files(patterns: Any, record_format: RecordFormat, task_bytes: int | None, skips: bool) -> SharedFiles:

@@ -1,0 +1,55 @@
+# Every public name, once. Type checkers read this file, and so does `__init__.py`.
+
+from feedline import data_type as data_type
+from feedline import reader as reader
+from feedline import testing as testing
+from feedline import torch as torch
+from feedline import train as train
+from feedline._dataset import Dataset as Dataset
+from feedline._dataset import group_by_window as group_by_window
+from feedline._feeder import DataFeeder as DataFeeder
+from feedline._files.infer_features import infer_features as infer_features
+from feedline._files.records import FixedLengthRecordDataset as FixedLengthRecordDataset
+from feedline._files.records import RecordIODataset as RecordIODataset
+from feedline._files.records import TarDataset as TarDataset
+from feedline._files.records import TextLineDataset as TextLineDataset
+from feedline._files.records import TFRecordDataset as TFRecordDataset
+from feedline._files.tables import CsvDataset as CsvDataset
+from feedline._files.tables import JsonLinesDataset as JsonLinesDataset
+from feedline._files.tables import ParquetDataset as ParquetDataset
+from feedline._files.tables import decode_csv as decode_csv
+from feedline._loader.loader import DataLoader as DataLoader
+from feedline._loader.loader import MapDataset as MapDataset
+from feedline._profile import profile as profile
+from feedline.formats.columns.ragged import Ragged as Ragged
+from feedline.formats.columns.sparse import Sparse as Sparse
+from feedline.formats.errors import CheckpointError as CheckpointError
+from feedline.formats.errors import DataLossError as DataLossError
+from feedline.formats.errors import Error as Error
+from feedline.formats.errors import FailedPreconditionError as FailedPreconditionError
+from feedline.formats.errors import InvalidArgumentError as InvalidArgumentError
+from feedline.formats.errors import OutOfRangeError as OutOfRangeError
+from feedline.formats.errors import RemoteFileError as RemoteFileError
+from feedline.formats.errors import WorkerError as WorkerError
+from feedline.formats.example.encoding import encode_example as encode_example
+from feedline.formats.example.features import FixedLenFeature as FixedLenFeature
+from feedline.formats.example.features import FixedLenSequenceFeature as FixedLenSequenceFeature
+from feedline.formats.example.features import VarLenFeature as VarLenFeature
+from feedline.formats.example.parsing import parse_example as parse_example
+from feedline.formats.example.parsing import parse_single_example as parse_single_example
+from feedline.formats.example.sequences import parse_single_sequence_example as parse_single_sequence_example
+from feedline.formats.images import decode_image as decode_image
+from feedline.formats.raw import decode_raw as decode_raw
+from feedline.formats.tfrecord import TFRecordWriter as TFRecordWriter
+from feedline.iterators.iterator import Iterator as Iterator
+from feedline.iterators.plans.nodes import AUTOTUNE as AUTOTUNE
+from feedline.iterators.plans.nodes import INFINITE as INFINITE
+from feedline.iterators.plans.nodes import UNKNOWN as UNKNOWN
+from feedline.iterators.plans.placeholders import placeholder as placeholder
+from feedline.iterators.plans.specs import TensorShape as TensorShape
+from feedline.iterators.plans.specs import TensorSpec as TensorSpec
+from feedline.iterators.saver import Saver as Saver
+from feedline.iterators.saver import latest_checkpoint as latest_checkpoint
+from feedline.iterators.saver import make_saveable_from_iterator as make_saveable_from_iterator
+
+__version__: str
