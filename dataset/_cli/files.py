@@ -11,7 +11,7 @@ from typing import Any
 
 from feedline._cli.detection import detect
 from feedline._cli.formats import FORMATS
-from feedline._cli.output import Console
+from feedline._cli.output import Console, FilesBar
 from feedline._dataset import Dataset
 from feedline._sources.files import Files
 from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
@@ -139,3 +139,17 @@ def file_entry(path: str, output: Console) -> Iterator[dict[str, Any]]:
     except (Error, OSError) as error:
         entry["error"] = str(error) if entry["path"] in str(error) else f"{path}: {error}"
         output.fail(entry["error"])
+
+
+def visit_files(
+    arguments: Namespace, output: Console, visit: Callable[[str, dict[str, Any], FilesBar], list[str]]
+) -> None:
+    """Goes through the files under a progress bar. `visit` fills in a file's entry, and returns its lines to print."""
+    paths = paths_of(arguments)
+    with closing(FilesBar(paths, arguments.progress)) as bar:
+        for path in paths:
+            with file_entry(path, output) as entry:
+                lines = visit(path, entry, bar)
+                with bar.hidden():
+                    output.lines(lines)
+            bar.next_file()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
+from typing import Any
 
 import numpy as np
 
-from feedline._cli.files import DataFile, add_file_arguments, data_file, file_entry, paths_of
+from feedline._cli.files import DataFile, add_file_arguments, data_file, visit_files
 from feedline._cli.formats import FORMATS
 from feedline._cli.output import Console, FilesBar, add_progress_argument
 from feedline._sources.indexed_files import IndexedFiles
@@ -25,16 +25,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, output: Console) -> None:
-    paths = paths_of(arguments)
-    with closing(FilesBar(paths, arguments.progress)) as bar:
-        for path in paths:
-            with file_entry(path, output) as entry:
-                file = data_file(path, arguments)
-                index = _index(file, arguments.index_dir)
-                entry |= {"format": file.format, "records": index.count, "index": f"{index.path}"}
-                with bar.hidden():
-                    output.lines([f"{path}: {counted(index.count, 'record')}, indexed in {index.path}"])
-            bar.next_file()
+    def visit(path: str, entry: dict[str, Any], _: FilesBar) -> list[str]:
+        file = data_file(path, arguments)
+        index = _index(file, arguments.index_dir)
+        entry |= {"format": file.format, "records": index.count, "index": f"{index.path}"}
+        return [f"{path}: {counted(index.count, 'record')}, indexed in {index.path}"]
+
+    visit_files(arguments, output, visit)
 
 
 def _index(file: DataFile, folder: str | None) -> IndexFile:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
+from typing import Any
 
-from feedline._cli.files import DataFile, ScanResult, add_file_arguments, data_file, file_entry, paths_of
+from feedline._cli.files import DataFile, ScanResult, add_file_arguments, data_file, visit_files
 from feedline._cli.formats import FORMATS
 from feedline._cli.output import BAD_DATA, Console, FilesBar, add_progress_argument
 from feedline._wording import counted
@@ -20,26 +20,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, output: Console) -> None:
-    paths = paths_of(arguments)
-    with closing(FilesBar(paths, arguments.progress)) as bar:
-        for path in paths:
-            with file_entry(path, output) as entry:
-                entry["ok"] = False
-                file = data_file(path, arguments)
-                scan = _scan(file, bar)
-                entry |= {"ok": not scan.problems, "format": file.format}
-                entry |= {"records": scan.records, "problems": scan.problems}
-                verdict = f"DAMAGED, {counted(len(scan.problems), 'problem')}" if scan.problems else "ok"
-                summary = f"{path}: {verdict}, {counted(scan.records, 'good record')} ({FORMATS[file.format].title})"
-                with bar.hidden():
-                    output.lines([*[problem["message"] for problem in scan.problems], summary])
-            bar.next_file()
+    def visit(path: str, entry: dict[str, Any], bar: FilesBar) -> list[str]:
+        entry["ok"] = False
+        file = data_file(path, arguments)
+        scan = _scan(file, bar)
+        entry |= {"ok": not scan.problems, "format": file.format, "records": scan.records, "problems": scan.problems}
+        verdict = f"DAMAGED, {counted(len(scan.problems), 'problem')}" if scan.problems else "ok"
+        summary = f"{path}: {verdict}, {counted(scan.records, 'good record')} ({FORMATS[file.format].title})"
+        return [*[problem["message"] for problem in scan.problems], summary]
+
+    visit_files(arguments, output, visit)
     entries = output.document["files"]
     failed, records = sum(not entry["ok"] for entry in entries), sum(entry.get("records", 0) for entry in entries)
     output.document |= {"records": records, "failed_files": failed}
     output.status = BAD_DATA if failed else output.status
-    if len(paths) > 1:
-        output.lines([f"{counted(len(paths), 'file')}, {counted(records, 'good record')}, {failed or 'none'} failed"])
+    if len(entries) > 1:
+        output.lines([f"{counted(len(entries), 'file')}, {counted(records, 'good record')}, {failed or 'none'} failed"])
 
 
 def _scan(file: DataFile, bar: FilesBar) -> ScanResult:

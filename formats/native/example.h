@@ -4,7 +4,7 @@
 
 #include "bytes.h"
 
-/* As `Kind` in kernel_codes.py. The first three are field numbers in a Feature; TEXT is BYTES that must be UTF-8. */
+/* As `Kind` in kernels/codes.py. The first three are field numbers in a Feature; TEXT is BYTES that must be UTF-8. */
 typedef enum { NO_KIND, BYTES, FLOAT, INT64, TEXT } Kind;
 
 enum { ANY_COUNT = -1 };
