@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-peers
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/*)
 
-.PHONY: example test check api fuzz bench soak wheel test-tensorflow clean
+.PHONY: example test check api golden fuzz bench soak wheel test-tensorflow clean
 
 example: $(VENV)/.package
 	$(VENV)/bin/python examples/train_and_resume.py $(ARGS)
@@ -22,6 +22,9 @@ check: $(VENV)/.tools
 
 api: $(VENV)/.tools
 	$(VENV)/bin/python tests/support/public_api.py > tests/api.txt
+
+golden: $(VENV)/.tools
+	$(VENV)/bin/python tests/golden/make.py
 
 fuzz: $(VENV)/.tools
 	$(VENV)/bin/python tests/fuzz/run.py $(ARGS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from feedline._operators.batch import make_batch
@@ -48,13 +49,14 @@ from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.pickling import dumps
 from feedline.iterators.initializable import InitializableIterator
 from feedline.iterators.iterator import Iterator
-from feedline.iterators.one_shot import OneShotIterator
-from feedline.iterators.plans.fingerprint import chain
-from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node, refreshed
+from feedline.iterators.one_shot import OneShotIterator, start_run
+from feedline.iterators.plans.kinds import refreshed
+from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node
 from feedline.iterators.plans.placeholders import Placeholder, build_or_defer, fed_separately
+from feedline.iterators.plans.prose import as_written
 from feedline.iterators.plans.random_keys import seed_argument
 from feedline.iterators.plans.specs import Described, TensorSpec
-from feedline.iterators.run import element_at
+from feedline.iterators.probing import element_at
 from feedline.iterators.runtime.transforms import not_the_end
 
 if TYPE_CHECKING:
@@ -486,7 +488,10 @@ class Dataset(Described, Generic[T_co]):
     # Running
 
     def __iter__(self) -> Iterator[T_co]:
-        return OneShotIterator(self._plan, self._epoch or 0, self._count_play if self._epoch is None else None)
+        run = start_run(self._plan, self._epoch or 0)
+        if self._epoch is None:
+            run.on_second_read = partial(warn_if_replayed, self._plan)
+        return OneShotIterator(run)
 
     def make_one_shot_iterator(self) -> Iterator[T_co]:
         """`iter(self)`."""
@@ -569,7 +574,7 @@ class Dataset(Described, Generic[T_co]):
         return True
 
     def __repr__(self) -> str:
-        return f"<Dataset {chain(self._plan)}{'' if self._epoch is None else f'.with_epoch({self._epoch})'}>"
+        return f"<Dataset {as_written(self._plan)}{'' if self._epoch is None else f'.with_epoch({self._epoch})'}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (_unpickled, (dumps(self._plan), self._epoch))
@@ -588,10 +593,7 @@ class Dataset(Described, Generic[T_co]):
 
     def _elements(self) -> Iterator[T_co]:
         """An iterator for the library's own passes, which are not the user replaying an epoch."""
-        return OneShotIterator(self._plan, self._epoch or 0)
-
-    def _count_play(self) -> None:
-        warn_if_replayed(self._plan)
+        return OneShotIterator(start_run(self._plan, self._epoch or 0))
 
 
 def group_by_window(

@@ -20,6 +20,7 @@ from feedline._operators.map import Map
 from feedline._sources.paths import make_paths
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.plans.kinds import Replaying
 from feedline.iterators.plans.nodes import Node, walk
 from feedline.iterators.plans.parallelism import parallelism
 from feedline.iterators.plans.placeholders import Placeholder, build_or_defer
@@ -177,7 +178,7 @@ def _divided(plans: Sequence[Node]) -> list[Node]:
     served: Counter[Node] = Counter()
 
     def share(stage: Node) -> Node:
-        if stage.freezes and any(readers[producer] > 1 for producer in _producers(stage)):
+        if isinstance(stage, Replaying) and any(readers[producer] > 1 for producer in _producers(stage)):
             raise InvalidArgumentError(
                 "A joined reader has a cache, which would hold only that reader's share of the files. "
                 "Cache the data once and use batch or shuffle_batch, or give each reader its own files."

@@ -67,7 +67,8 @@ class JsonLinesFormat(RecordFormat):
                 while start < len(lines):
                     rows, error = _decode_lines(lines.slice(start, start + _ROWS_AT_ONCE))
                     if len(rows):
-                        yield Records(rows, partial(_place_after, passed, place_after, start))
+                        origins = lines.slice(start, start + len(rows)).origins
+                        yield Records(rows.located(origins), partial(_place_after, passed, place_after, start))
                     start, passed = start + len(rows), passed + len(rows)
                     if error is not None:
                         drop(error)
@@ -100,7 +101,7 @@ class JsonLinesFraming(LineFraming):
         rows, error = (None, None) if lines is None else _decode_lines(lines)
         if error is not None:
             raise error
-        return rows
+        return rows and rows.located(origins)
 
     def _lines(self, layout: TextLayout, data: Array, ends: Rows) -> list[Any] | None:
         found = layout.split(data.data, self.format.max_record_bytes, True)

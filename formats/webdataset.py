@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.formats.columns.blocks import BLOCK_BYTES, Array, Block, ListBlock, Rows, object_array
+from feedline.formats.columns.blocks import BLOCK_BYTES, Array, Block, ListBlock, object_array
 from feedline.formats.records.stream_format import Dropped, Findings, Found, StreamFormat, resume_at
 from feedline.formats.storage.byte_streams import FIRST_READ_BYTES, ByteWindow, StreamDamage
 from feedline.formats.storage.compression import detect_compression
@@ -44,7 +44,7 @@ class TarFormat(StreamFormat):
         # A plain archive starts with a file's name, which can be anything.
         return "" if is_header(head[:HEADER_BYTES]) else detect_compression(head)
 
-    def _block(self, records: Array, origins: Rows) -> Block:
+    def _block(self, records: Array) -> Block:
         return ListBlock(records.tolist())
 
     def _scan(self, window: ByteWindow, offset: int) -> Findings:

@@ -15,8 +15,7 @@ from feedline.formats.storage.urls import holds_secret
 from feedline.iterators.checkpoints.json_values import decode_value, encode_value
 from feedline.iterators.checkpoints.state import State
 from feedline.iterators.iterator import Iterator, T_co
-from feedline.iterators.plans.context import pinned_seeds
-from feedline.iterators.plans.nodes import Node
+from feedline.iterators.plans.nodes import Node, pinned_seeds
 from feedline.iterators.plans.placeholders import Feeds, bind, placeholders_of
 from feedline.iterators.plans.random_keys import derive_key, draw_entropy
 from feedline.iterators.plans.specs import spec_difference
@@ -63,7 +62,9 @@ class _Initialized(Iterator[T_co]):
         """Raises if this iterator cannot run a plan that has just been fed."""
 
     def _fields(self) -> State:
-        running = dict.fromkeys(("epoch", "cursor", "pipeline", "seeds")) if self._run is None else self._run.fields()
+        running: State = dict.fromkeys(("epoch", "cursor", "pipeline", "seeds"))
+        if self._run is not None:
+            running = {"cursor": self._run.cursor()} | self._run.fixed_fields()
         return running | {
             "active": self._active,
             "entropy": self._entropy,

@@ -10,7 +10,7 @@ from feedline.formats.errors import CheckpointError, FailedPreconditionError, Ou
 from feedline.formats.storage.files import path_text
 from feedline.iterators.checkpoints.state import PathArgument, State, read_state, seal, unseal, write_state
 from feedline.iterators.handles import register_handle
-from feedline.iterators.plans.fingerprint import elastic_stages
+from feedline.iterators.plans.kinds import elastic_stages
 from feedline.iterators.plans.placeholders import Feeds, Placeholder
 from feedline.iterators.plans.specs import Described, spec_from
 from feedline.iterators.run import Run

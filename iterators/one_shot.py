@@ -14,23 +14,23 @@ from feedline.iterators.run import Program, Run
 
 class OneShotIterator(Iterator[T_co]):
     _kind = "one-shot iterator"
-
-    def __init__(self, plan: Node, epoch: int, on_second_read: Callable[[], None] | None = None) -> None:
-        if holders := placeholders_of(plan):
-            raise InvalidArgumentError(
-                f"This dataset has {holders[0]}, which a one-shot iterator cannot feed. "
-                "Use make_initializable_iterator()."
-            )
-        run = Run(Program(plan), epoch)
-        run.on_second_read = on_second_read
-        super().__init__(run)
+    _sealer: Sealer | None = None
 
     def state_dict(self) -> State:
-        run = self._running()
-        if run.sealer is None:
-            run.sealer = Sealer(self._kind, run.fields())
-        return run.sealer(run.cursor())
+        run, sealer = self._running(), self._sealer
+        cursor = run.cursor()
+        if sealer is None or sealer.fields is not run.fixed_fields():
+            sealer = self._sealer = Sealer(self._kind, run.fixed_fields())
+        return sealer(cursor)
 
     def _prepare(self, fields: State) -> Callable[[], None]:
         run = Run.restored(self._running().program.plan, fields)
         return lambda: self._adopt(run)
+
+
+def start_run(plan: Node, epoch: int, entropy: int | None = None, pinned: list[int] | None = None) -> Run:
+    if holders := placeholders_of(plan):
+        raise InvalidArgumentError(
+            f"This dataset has {holders[0]}, which a one-shot iterator cannot feed. Use make_initializable_iterator()."
+        )
+    return Run(Program(plan, entropy, pinned), epoch)

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
-from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from feedline.formats.errors import CheckpointError, Error, FailedPreconditionError, InvalidArgumentError
-from feedline.iterators.checkpoints.state import Sealer, State
-from feedline.iterators.plans.context import Context, Shared, pinned_seeds
-from feedline.iterators.plans.fingerprint import check_fingerprint, fingerprint
-from feedline.iterators.plans.nodes import INFINITE, Node, optimize, refreshed, stages, walk
+from feedline.iterators.checkpoints.comparison import check_pipeline
+from feedline.iterators.checkpoints.state import RunCursor, State
+from feedline.iterators.checkpoints.version1 import saved_run
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.fingerprint import FileSizes, fingerprint, saved_stages
+from feedline.iterators.plans.kinds import optimize, refreshed
+from feedline.iterators.plans.nodes import Node, pinned_seeds, stages, walk
 from feedline.iterators.plans.random_keys import draw_entropy
-from feedline.iterators.plans.specs import spec_of
 from feedline.iterators.runtime.cancellation import Cancelled, Scope
 from feedline.iterators.runtime.pacing import Pacer, keep_freed_memory
 from feedline.iterators.runtime.stats import Clock, Meter
 from feedline.iterators.runtime.stream import Cursor, Mark, Stream
-
-_sparing_generators = ContextVar("sparing_generators", default=False)
 
 
 class Program:
@@ -37,11 +32,6 @@ class Program:
         self.entropy = draw_entropy() if entropy is None else entropy
         self.pinned = pinned_seeds(plan) if pinned is None else pinned
 
-    @cached_property
-    def saved_fields(self) -> State:
-        draws = any(stage.unseeded() or stage.makes_children for stage in walk(self.plan))
-        return {"pipeline": fingerprint(self.plan), "seeds": [self.entropy if draws else 0, *self.pinned]}
-
     def renewed(self) -> Program:
         """For another epoch, in which the files may have changed."""
         program = Program(self.plan, self.entropy, self.pinned)
@@ -49,7 +39,7 @@ class Program:
         return program
 
     def context(self, epoch: int, *, serial: bool = False) -> Context:
-        root = Context(Shared(self.meters, serial=serial), Scope(), epoch, self.entropy, {}, Meter())
+        root = Context(Scope(), epoch, self.entropy, {}, self.meters, Meter(), serial)
         return root.entering(self.plan, self.pinned)
 
 
@@ -71,7 +61,8 @@ class Run:
         self.program, self.epoch = program, epoch
         self.ready = Ready([], 0, lambda _: cursor)
         self.closed = False
-        self.sealer: Sealer | None = None
+        self._sizes = FileSizes(program.plan)
+        self._fixed: tuple[int, State] = (-1, {})
         # Called once, when more than a peek is asked for.
         self.on_second_read: Callable[[], None] | None = None
         self._failure: tuple[Exception, Any] | None = None
@@ -82,10 +73,11 @@ class Run:
         """Checks `state` against `plan`, and goes back to its place at once, so that a mismatch shows here."""
         entropy, *pinned = state["seeds"]
         program = Program(plan, entropy, pinned)
-        check_fingerprint(plan, state["pipeline"], program.saved_fields["pipeline"])
-        run = Run(program, state["epoch"], state["cursor"])
+        saved, cursor = saved_run(state, plan)
+        check_pipeline(plan, saved)
+        run = Run(program, state["epoch"], cursor.stream)
         try:
-            run._open()
+            run.ready = run.ready._replace(stop=run._open().position)
         except Exception as error:
             # Damage and lost connections are not the checkpoint's fault, and keep their types.
             if isinstance(error, Error) and not isinstance(error, InvalidArgumentError):
@@ -93,12 +85,21 @@ class Run:
             raise CheckpointError(f"The pipeline failed while returning to the saved place: {error!r}") from error
         return run
 
-    def cursor(self) -> Cursor:
+    def cursor(self) -> RunCursor | None:
+        """The place after the last element delivered."""
         elements, stop, mark = self.ready
-        return mark(stop - len(elements))
+        position = stop - len(elements)
+        return None if (cursor := mark(position)) is None else RunCursor(position, cursor)
 
-    def fields(self) -> State:
-        return {"epoch": self.epoch, "cursor": self.cursor(), **self.program.saved_fields}
+    def fixed_fields(self) -> State:
+        """The rest of the state. It is the same object for as long as it holds."""
+        if self._fixed[0] != (changes := self._sizes.changes):
+            plan, entropy = self.program.plan, self.program.entropy
+            draws = any(drawn.unseeded or drawn.for_children for stage in walk(plan) if (drawn := stage.randomness()))
+            pipeline = [stage.as_lists() for stage in fingerprint(saved_stages(plan), self._sizes.by_path)]
+            seeds = [entropy if draws else 0, *self.program.pinned]
+            self._fixed = changes, {"epoch": self.epoch, "pipeline": pipeline, "seeds": seeds}
+        return self._fixed[1]
 
     def refill(self) -> list[Any]:
         """The next elements, last first. The caller pops them. Empty at the end."""
@@ -144,10 +145,11 @@ class Run:
             raise Cancelled
         # A forked child has none of the parent's threads, and shares its file positions.
         stream = self._stream if self._stream is not None and self._process == os.getpid() else self._open()
-        chunk = stream.read(1 if self._shared.on_demand else self._pacer.start())
+        paced = not stream.on_demand
+        chunk = stream.read(self._pacer.start() if paced else 1)
         if chunk is None:
             return []
-        if not self._shared.on_demand:
+        if paced:
             self._pacer.finish(chunk.block)
         elements = chunk.block.elements()
         elements.reverse()
@@ -156,10 +158,10 @@ class Run:
 
     def _open(self) -> Stream:
         keep_freed_memory()
-        context = self.program.context(self.epoch)
-        self._scope, self._shared, self._pacer, self._process = context.scope, context.shared, Pacer(), os.getpid()
+        context = self.program.context(self.epoch).watched_by(self._sizes.note)
+        self._scope, self._pacer, self._process = context.scope, Pacer(), os.getpid()
         try:
-            self._stream = context.open(self.program.optimized, self.cursor())
+            self._stream = context.open(self.program.optimized, (self.cursor() or RunCursor()).stream)
         except BaseException:
             context.scope.cancel()
             raise
@@ -170,67 +172,3 @@ class Run:
         if stream is not None and self._scope is not None and self._process == os.getpid():
             self._scope.cancel()
             stream.close()
-
-
-def probe_spec(plan: Node) -> Any:
-    """The spec of a plan that runs users' code, from its first element."""
-    if _sparing_generators.get() and any(stage.on_demand for stage in walk(plan)):
-        raise FailedPreconditionError(f"The spec after {plan.name} would start a generator again")
-    program = Program(plan)
-    context = program.context(0, serial=True)
-    stream = context.open(program.optimized, None)
-    try:
-        chunk = stream.read(1)
-    finally:
-        stream.close()
-    if chunk is None:
-        raise FailedPreconditionError(f"The spec after {plan.name} comes from one element, and the dataset is empty")
-    return spec_of(chunk.block.elements()[0], sizes_hold=False)
-
-
-def spec_while_running(plan: Node, element: Any) -> Any:
-    """A second start of a generator might take rows from the first, so `element` stands in for a probe of one."""
-    before = _sparing_generators.set(True)
-    try:
-        return plan.spec()
-    except FailedPreconditionError:
-        return spec_of(element, sizes_hold=False)
-    finally:
-        _sparing_generators.reset(before)
-
-
-def spec_past_failures(stage: Node) -> Any:
-    """The spec of a stage that may pass over its input's first element, on which a function may well fail."""
-    try:
-        return stage.inputs[0].spec()
-    except FailedPreconditionError:
-        raise
-    except Exception:
-        return probe_spec(stage)
-
-
-def element_at(plan: Node, epoch: int, index: int) -> Any:
-    if not plan.indexable():
-        culprit = next(stage for stage in stages(plan) if not stage.indexable())
-        raise NotIndexableError(
-            f"This dataset has no random access, because of {culprit.name}. Open files with index=True, and shuffle "
-            "with no buffer_size; or iterate."
-        )
-    for stage in stages(plan):
-        if (seed := stage.unseeded()) and not seed.pinned:
-            raise InvalidArgumentError(
-                f"{stage.name} has no seed, so each iterator has another element {index}. Give it seed=."
-            )
-    program = Program(plan)
-    length = plan.cardinality()
-    position = index + length if index < 0 and length != INFINITE else index
-    if position < 0 or (length != INFINITE and position >= length):
-        raise IndexError(
-            f"Index {index} is outside a dataset of {'endless' if length == INFINITE else length} elements"
-        )
-    with ExitStack() as resources:
-        return program.context(epoch, serial=True).gatherer(plan, resources)(np.array([position])).elements()[0]
-
-
-class NotIndexableError(InvalidArgumentError, TypeError):
-    """`ds[i]` on a dataset that can only be read in order."""

@@ -1,6 +1,7 @@
 """Each part of the source imports only the parts before it, and importing Feedline stays light."""
 
 import ast
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,10 @@ def test_importing_loads_nothing_heavy_and_uses_the_native_kernels(run_python):
     native, *modules = run_python(script, env={"FEEDLINE_KERNELS": ""}).stdout.split()
     assert native == "True"
     assert not {"pyarrow", "torch", "tensorflow", "pandas", "PIL", "ray", "cloudpickle", "google"} & set(modules)
+
+
+def test_a_class_name_has_one_meaning():
+    bodies = [statement for path in SOURCES for statement in ast.parse((ROOT / path).read_text()).body]
+    names = Counter(each.name for each in bodies if isinstance(each, ast.ClassDef) and not each.name.startswith("_"))
+    # Both are public, and one is the other for torch.
+    assert [name for name, count in names.items() if count > 1] == ["DataLoader"]

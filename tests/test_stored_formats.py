@@ -54,6 +54,18 @@ def test_a_state_gives_the_recorded_continuation(golden, name):
     assert golden[name][0]
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@each_version
+@pytest.mark.parametrize("name", ["files as children", "shuffling loader", "initializable iterator"])
+def test_a_state_comes_back_from_torchs_distributed_checkpoints(golden, name):
+    """They fill in the state of a fresh iterator, key by key."""
+    checkpoints = pytest.importorskip("torch.distributed.checkpoint")
+    checkpoints.save({"data": entries(Path(), "states")[name]}, checkpoint_id="torch", no_dist=True)
+    with cases.started(cases.PROGRAMS[name]) as program:
+        checkpoints.load({"data": program.saved}, checkpoint_id="torch", no_dist=True)
+        assert program.go_on() == golden[name]
+
+
 @each_version
 def test_a_savers_folder_and_an_iterators_file_restore(golden):
     with cases.started(cases.saver) as program:

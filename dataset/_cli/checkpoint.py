@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from feedline._cli.cursors import Place, Stage, place_of
+from feedline._cli.cursors import headway_of
 from feedline._cli.output import Console
 from feedline._wording import counted
 from feedline.formats.errors import CheckpointError, MissingFileError
 from feedline.formats.storage.files import is_file, path_text
 from feedline.iterators.checkpoints.json_values import decode_value
 from feedline.iterators.checkpoints.state import State, read_state, unseal
+from feedline.iterators.checkpoints.version1 import saved_run
+from feedline.iterators.plans.prose import call_text, listing_arguments
 from feedline.iterators.saver import latest_checkpoint
 
 SUMMARY = "check a checkpoint, and tell its epoch, position and files in words"
@@ -67,28 +69,22 @@ def _members(states: State) -> dict[str, Facts]:
 
 
 def _run_facts(fields: State) -> Facts:
-    stages = list(map(Stage.parse, fields["pipeline"]))
-    try:
-        place = place_of(fields["pipeline"], fields["cursor"])
-    except (LookupError, TypeError, ValueError):
-        # The checksum holds, so this is a user's own stage that is named like one of ours.
-        place = Place(None)
+    stages, cursor = saved_run(fields)
+    headway = headway_of(stages, cursor.stream)
+    elastic = any(stage.name == "shard" and "num_shards" not in stage.settings for stage in stages)
+    # The ranks that restore an elastic state count their own batches.
+    if not elastic and cursor.position is not None:
+        headway.position = cursor.position
+    listings = [stage.settings for stage in stages if stage.name == "list_files"]
     return {
         "epoch": fields["epoch"],
-        **asdict(place),
-        "elastic": any(stage.name == "shard" and stage.number("num_shards") is None for stage in stages),
-        "files": [_listing(stage) for stage in stages if stage.name == "list_files"],
-        "pipeline": fields["pipeline"],
-    }
-
-
-def _listing(stage: Stage) -> Facts:
-    named = stage.listed_files()
-    single = stage.arguments.startswith("file=")
-    return {
-        "count": 1 if single else stage.number("files"),
-        "bytes": (named[0][1] if named else None) if single else stage.number("bytes"),
-        "named": [{"name": name, "bytes": size} for name, size in named],
+        **asdict(headway),
+        "elastic": elastic,
+        "files": [
+            {"count": one["files"], "bytes": one["bytes"], "named": [{"name": n, "bytes": b} for n, b in one["first"]]}
+            for one in listings
+        ],
+        "pipeline": [call_text(name, listing_arguments(one) if one in listings else one) for name, one in stages],
     }
 
 

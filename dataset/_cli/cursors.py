@@ -1,76 +1,65 @@
-"""What a saved cursor says, read with no pipeline at hand: only the stages that its fingerprint lists.
+"""What a saved cursor tells beyond the position: batches, passes and open files. No pipeline is at hand.
 
-Each stream's docstring gives the shape of its cursor. Where a stage is not known here, nothing is claimed.
+A stage that is not known here ends the search, so a new operator needs no entry. Version 1 states hold no position,
+so it is worked out too.
 """
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
+from feedline._operators.scan import ScanCursor
+from feedline._operators.shard import ShardingCursor
+from feedline._operators.window import WindowCursor
+from feedline._sources.files import FileCursor
 from feedline._wording import counted
+from feedline.iterators.plans.fingerprint import SavedStage
 from feedline.iterators.runtime.stream import Cursor
+from feedline.iterators.stages.chaining import ChainingCursor
+from feedline.iterators.stages.expanding import ExpandingCursor
+from feedline.iterators.stages.indexed import GatheredCursor
+from feedline.iterators.stages.interleave_children import ChildrenCursor, OpenChild
+from feedline.iterators.stages.interleaving import InterleavingCursor
+from feedline.iterators.stages.selecting import SelectingCursor
 
 _MAPS = {"map", "random_map", "from_sequence", "parse_example", "decode_raw", "decode_csv"}
 _RELAYS = {"take", "enumerate", "with_epoch", "later_call", "DataLoader", "ignore_errors"}
 _BATCHES = {"batch", "padded_batch", "ragged_batch", "reader.batch"}
-_AT_HAND = {"range", "counter", "from_tensors", "from_tensor_slices", "list_files", "elements"}
+_DIRECT = {"range", "counter", "from_tensors", "from_tensor_slices", "list_files", "elements"}
 # Their cursors begin with their position, and then their input's cursor.
 _NESTING = {"filter", "unique", "unbatch", "cache"}
 # Their cursors begin with their position.
-_COUNTING = _AT_HAND | {"from_generator", "from_reader", "cloud_reader", "split", "share", "concatenate"}
+_COUNTING = _DIRECT | {"from_generator", "from_reader", "cloud_reader", "split", "share", "concatenate"}
 _COUNTING |= {"sample_from_datasets", "choose_from_datasets", "reduce_func", "bucket_by_sequence_length"}
 _KEEPS_INDEX = _MAPS | _BATCHES | {"take", "enumerate", "with_epoch", "skip", "shard", "repeat"}
-_STREAMS = _NESTING | {"interleave", "flat_map", "from_generator", "scan", "take_while", "ignore_errors"}
-
-
-class Stage(NamedTuple):
-    """One line of a fingerprint."""
-
-    name: str
-    arguments: str
-
-    @staticmethod
-    def parse(line: str) -> Stage:
-        name, _, arguments = line.partition("(")
-        return Stage(name, arguments.removesuffix(")"))
-
-    def number(self, name: str) -> int | None:
-        found = re.search(rf"(?:^|, ){name}=(\d+)", self.arguments)
-        return None if found is None else int(found[1])
-
-    @property
-    def reads_files(self) -> bool:
-        return self.name.endswith("Dataset")
-
-    def listed_files(self) -> list[tuple[str, int | None]]:
-        """The names and sizes in a `list_files`. Only the first few of a long list were saved."""
-        listing = re.sub(r"^file=|^files=\d+, bytes=\d+, listing=", "", self.arguments)
-        found = re.findall(r"(.+?) \((\d+|None) bytes\)(?:, |$|(?=,?\.\.\. #))", listing)
-        return [(name, None if size == "None" else int(size)) for name, size in found]
+_STREAMS = _NESTING | {"interleave", "flat_map", "from_generator", "scan", "take_while", "ignore_errors", "shuffle"}
 
 
 @dataclass
-class Place:
+class Headway:
     """`position` counts the elements delivered in this epoch, and is None where the checkpoint does not tell."""
 
-    position: int | None = 0
+    position: int | None = None
     # What went into the last batching stage, and what all the ranks of an elastic run have taken together.
     elements_batched: int | None = None
     global_position: int | None = None
     notes: list[str] = field(default_factory=list)
 
 
-def place_of(pipeline: list[str], cursor: Cursor) -> Place:
-    place = Place()
-    place.position = _Follower(place).position(_as_run(list(map(Stage.parse, pipeline))), cursor)
-    return place
+def headway_of(stages: list[SavedStage], cursor: Cursor) -> Headway:
+    follower = _Follower()
+    try:
+        follower.found.position = follower.position(_as_run(stages), cursor)
+    except (LookupError, TypeError, ValueError):
+        # The checksum holds, so this is a user's own stage that is named like one of ours.
+        return Headway()
+    return follower.found
 
 
-def _as_run(stages: list[Stage]) -> list[Stage]:
+def _as_run(stages: list[SavedStage]) -> list[SavedStage]:
     """`skip` and `shard` run before the maps that they were written after."""
-    running: list[Stage] = []
+    running: list[SavedStage] = []
     for stage in stages:
         at = len(running)
         while stage.name in ("skip", "shard") and at and running[at - 1].name in _MAPS:
@@ -82,116 +71,112 @@ def _as_run(stages: list[Stage]) -> list[Stage]:
 class _Follower:
     """Follows a cursor from the last stage towards the source. Stages come after their inputs."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
-        self._tolerant = False
+    def __init__(self) -> None:
+        self.found, self._tolerant = Headway(), False
         # Above a buffer, a cursor is where a restore starts to read again, and no longer what was delivered.
         self._delivered = True
 
-    def position(self, stages: list[Stage], cursor: Cursor) -> int | None:
+    def position(self, stages: list[SavedStage], cursor: Cursor) -> int | None:
         if cursor is None:
             return 0
-        *before, stage = stages
-        name = stage.name
+        *before, (name, settings) = stages
         self._tolerant |= name == "ignore_errors"
         if name in _MAPS or name in ("take_while", "scan"):
-            cursor = cursor[0] if name == "scan" else cursor
-            return self._own(cursor[0], before, cursor[1]) if self._tolerant else self.position(before, cursor)
+            cursor = ScanCursor(*cursor).input if name == "scan" else cursor
+            return self._nesting(before, *cursor) if self._tolerant else self.position(before, cursor)
         if name in _RELAYS:
             return self.position(before, cursor)
         if name == "zip":
-            return int(cursor[0]) if self._tolerant else self.position(before, cursor[-1])
+            return SelectingCursor(*cursor).position if self._tolerant else self.position(before, cursor[-1])
         if name in _BATCHES:
-            return self._batches(stage, before, cursor)
-        if name in ("shard", "skip"):
-            return (self._shard if name == "shard" else self._skip)(stage, before, cursor)
-        if name == "shuffle" and stage.number("buffer_size") is None:
-            return int(cursor[0] - cursor[1])
+            delivered, elements = self._delivered, self.position(before, cursor)
+            self.found.elements_batched = elements if delivered else self.found.elements_batched
+            return _ceiling(elements, settings.get("batch_size"))
+        if name == "shard":
+            return self._shard(settings.get("num_shards"), before, cursor)
+        if name == "skip":
+            return self._skip(settings["count"], before, cursor)
+        if name == "shuffle" and "buffer_size" not in settings:
+            return (gathered := GatheredCursor(*cursor)).round - gathered.dropped
         if name == "shuffle":
             self._note("A restore refills the shuffle buffer, so it reads again from a little before the position.")
-            return self._own(cursor[0], before, cursor[1])
+            return self._nesting(before, *cursor)
         if name == "repeat":
-            self._note(f"repeat is in pass {cursor[1] + 1}, counting from 1.")
-            return self._own(cursor[0], before, cursor[2])
+            self._note(f"repeat is in pass {(chained := ChainingCursor(*cursor)).part + 1}, counting from 1.")
+            return self._nesting(before, chained.position, chained.input)
         if name == "pack":
-            return _ceiling(cursor[0], stage.number("length"))
+            return _ceiling(ExpandingCursor(*cursor).position, settings["length"])
         if name == "window":
-            start, shift = self._anchor(before, cursor[0]), stage.number("shift")
-            return None if start is None or not shift else start // shift + 1
-        if stage.reads_files or name in ("interleave", "flat_map"):
-            self._note_files(stage, before, cursor)
+            start = self._anchor(before, WindowCursor(*cursor).anchor)
+            return None if start is None else start // int(settings["shift"]) + 1
+        if name.endswith("Dataset") or name in ("interleave", "flat_map"):
+            self._note_children(name, before[-1], cursor)
         elif name not in _COUNTING | _NESTING:
             return None
         elif name == "cache" or (name in _NESTING and not self._tolerant):
-            return self._own(cursor[0], before, cursor[1])
+            return self._nesting(before, *cursor)
         return int(cursor[0])
 
-    def _own(self, position: int, before: list[Stage], cursor: Cursor) -> int:
-        self._anchor(before, cursor)
+    def _nesting(self, before: list[SavedStage], position: int, inner: Cursor, *_: Any) -> int:
+        self._anchor(before, inner)
         return position
 
-    def _anchor(self, before: list[Stage], cursor: Cursor) -> int | None:
+    def _anchor(self, before: list[SavedStage], cursor: Cursor) -> int | None:
         self._delivered = False
         return self.position(before, cursor)
 
-    def _batches(self, stage: Stage, before: list[Stage], cursor: Cursor) -> int | None:
-        delivered, elements = self._delivered, self.position(before, cursor)
-        if delivered:
-            self._place.elements_batched = elements
-        return _ceiling(elements, stage.number("batch_size"))
-
-    def _shard(self, stage: Stage, before: list[Stage], cursor: Cursor) -> int | None:
-        shards, dropped = stage.number("num_shards"), 0
-        if isinstance(cursor[0], int):
-            dealt, dropped = cursor[:2]
+    def _shard(self, shards: int | None, before: list[SavedStage], cursor: Cursor) -> int | None:
+        dealt: int | None
+        if len(cursor) == len(GatheredCursor._fields):
+            dealt, dropped, _ = GatheredCursor(*cursor)
         else:
-            start = self._anchor(before, cursor[0])
-            dealt = None if start is None else start + cursor[1]
+            start, dropped = self._anchor(before, (sharding := ShardingCursor(*cursor)).anchor), 0
+            dealt = None if start is None else start + sharding.last_round
         # The count of shards is left out of an elastic checkpoint.
         if shards is None:
-            self._place.global_position = dealt
+            self.found.global_position = dealt
         return None if shards is None or dealt is None else dealt // shards - dropped
 
-    def _skip(self, stage: Stage, before: list[Stage], cursor: Cursor) -> int | None:
+    def _skip(self, count: int, before: list[SavedStage], cursor: Cursor) -> int | None:
         indexed = False if self._tolerant else _is_indexable(before)
-        if indexed is None:
-            return None
         if indexed:
-            return int(cursor[0])
-        read = self.position(before, cursor)
-        return None if read is None else max(0, read - (stage.number("count") or 0))
+            return GatheredCursor(*cursor).round
+        read = None if indexed is None else self.position(before, cursor)
+        return None if read is None else max(0, read - count)
 
-    def _note_files(self, stage: Stage, before: list[Stage], cursor: Cursor) -> None:
-        names = [name for name, _ in before[-1].listed_files()] if before[-1].name == "list_files" else []
-        if len(cursor) == 2:
+    def _note_children(self, name: str, source: SavedStage, cursor: Cursor) -> None:
+        names, reads_files = [file for file, _ in source.settings.get("first", ())], name.endswith("Dataset")
+        if len(cursor) == len(FileCursor._fields):
             self._note(f"Reading goes on in {names[0] if names else 'its file'} after {_records(cursor)}.")
             return
-        started, groups = cursor[2]
-        self._note(f"{stage.name} has started on {counted(started, 'file' if stage.reads_files else 'input')}.")
-        for number, _, _, child in [member for _, *members in groups for member in members]:
-            name = names[number] if number < len(names) else f"number {number + 1} of this epoch's order"
+        made, groups = ChildrenCursor(*InterleavingCursor(*cursor).children)
+        self._note(f"{name} has started on {counted(made, 'file' if reads_files else 'input')}.")
+        for child in [OpenChild(*member) for _, *members in groups for member in members]:
+            which = (
+                names[child.number] if child.number < len(names) else f"number {child.number + 1} of this epoch's order"
+            )
             # A function's dataset may be anything, and so may its cursor.
-            self._note(f"Reading goes on in {name}{f' after {_records(child)}' if stage.reads_files else ''}.")
+            self._note(f"Reading goes on in {which}{f' after {_records(child.cursor)}' if reads_files else ''}.")
 
     def _note(self, note: str) -> None:
-        self._place.notes.append(note)
+        self.found.notes.append(note)
 
 
-def _records(file_cursor: Cursor) -> str:
-    return counted(0 if file_cursor is None else file_cursor[0], "record")
+def _records(cursor: Cursor) -> str:
+    return counted(FileCursor(*cursor or ()).position, "record")
 
 
 def _ceiling(count: int | None, size: int | None) -> int | None:
     return None if count is None or size is None else -(-count // size)
 
 
-def _is_indexable(stages: list[Stage]) -> bool | None:
+def _is_indexable(stages: list[SavedStage]) -> bool | None:
     """None if the names do not tell."""
-    for stage in reversed(stages):
-        if stage.name in _AT_HAND or (stage.name == "shuffle" and stage.number("buffer_size") is None):
+    for name, settings in reversed(stages):
+        if name in _DIRECT or (name == "shuffle" and "buffer_size" not in settings):
             return True
-        if stage.reads_files:
-            return None if "... #" in stage.arguments else "index=True" in stage.arguments
-        if stage.name not in _KEEPS_INDEX:
-            return False if stage.name in _STREAMS | {"shuffle"} else None
+        if name.endswith("Dataset"):
+            return bool(settings.get("index")) if "num_parallel_reads" in settings else None
+        if name not in _KEEPS_INDEX:
+            return False if name in _STREAMS else None
     return None

@@ -14,7 +14,8 @@ from feedline._sources.tables import Learn, TableFiles
 from feedline.formats.errors import DataLossError, MissingFileError
 from feedline.formats.json_lines import JsonLinesFormat, JsonLinesFraming
 from feedline.formats.records.format import OnDamage, RecordFormat
-from feedline.iterators.plans.nodes import Node, walk
+from feedline.iterators.plans.kinds import is_impure
+from feedline.iterators.plans.nodes import Node
 from feedline.iterators.plans.specs import TensorSpec
 
 if TYPE_CHECKING:
@@ -150,7 +151,7 @@ def _may_look_ahead(files: Node) -> bool:
     names = files.inputs[0]
     if isinstance(names, Paths):
         return names.cardinality() > 1
-    return not any(stage.on_demand for stage in walk(names))
+    return not is_impure(names)
 
 
 def _learn_csv(csv: CsvFormat, paths: Iterator[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedline.formats.columns.blocks import size_of
+from feedline.formats.columns.sizes import size_of
 from feedline.formats.columns.to_arrow import arrow_column, has_untyped_part
 from feedline.formats.columns.trees import outline
 from feedline.formats.errors import InvalidArgumentError

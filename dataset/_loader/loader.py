@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any, Generic, Self, TypeVar
 
 from feedline._loader.fetch import Fetch, FetchByIndex, FetchInTurn, FetchMapped, Turn, collate_numpy, unchanged
-from feedline._loader.nodes import Load, SeededIterator, with_workers, without_last_maps
+from feedline._loader.nodes import Load, seeded_iterator, with_workers, without_last_maps
 from feedline._loader.order import Order, checked_order
 from feedline._loader.samplers import SamplerState
 from feedline._operators.batch import Batch
@@ -17,7 +17,9 @@ from feedline._sources.range import Range
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.checkpoints.state import State, seal, unseal
-from feedline.iterators.plans.nodes import Node, walk
+from feedline.iterators.one_shot import OneShotIterator
+from feedline.iterators.plans.kinds import shards_in
+from feedline.iterators.plans.nodes import Node
 from feedline.iterators.plans.random_keys import derive_key, draw_entropy
 from feedline.iterators.runtime.transforms import Job
 from feedline.iterators.workers.round_robin import Crew
@@ -195,16 +197,15 @@ class DataLoader(Generic[T_co]):
                 requests = with_workers(requests, self.num_workers)
             requests = order.shuffled(requests, order_seed)
             if not functions and (direct := self._without_loading(requests)) is not None:
-                return _Epoch(SeededIterator(direct, epoch, order_seed), None)
-            shards = tuple(shard for stage in walk(requests) if (shard := stage.deals_out()))
-            fetch: Fetch = FetchMapped(functions, self._collation(), order.batched, self.seed, shards)
+                return _Epoch(seeded_iterator(direct, epoch, order_seed), None)
+            fetch: Fetch = FetchMapped(functions, self._collation(), order.batched, self.seed, shards_in(requests))
             requests = order.grouped(requests)
         else:
             requests, fetch, arguments = self._requests(epoch, order_seed)
         if crew is None and self.num_workers and (not order.streamed or fetch.dataset or self._has_work_for_workers()):
             crew = self._new_crew(fetch, worker_seed)
         plan = self._finished(Load(requests, fetch, crew, {"seed": self.seed} | arguments))
-        return _Epoch(SeededIterator(plan, epoch, order_seed), crew)
+        return _Epoch(seeded_iterator(plan, epoch, order_seed), crew)
 
     def _requests(self, epoch: int, order_seed: int) -> tuple[Node, Fetch, dict[str, Any]]:
         """What is asked for, what makes a batch of it, and what else a checkpoint must agree on."""
@@ -263,7 +264,7 @@ class DataLoader(Generic[T_co]):
 
 @dataclass
 class _Epoch:
-    iterator: SeededIterator
+    iterator: OneShotIterator[Any]
     crew: Crew | None
     claimed: bool = False
     ended: bool = False

@@ -6,30 +6,25 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from feedline._loader.fetch import Fetch, FetchMapped
+from feedline._loader.fetch import Fetch
 from feedline._operators.batch import Batch
 from feedline._operators.map import Map
 from feedline._sources.sequence import FromSequence
 from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock
-from feedline.iterators.one_shot import OneShotIterator
+from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import Node, Operator, node
 from feedline.iterators.plans.parallelism import Parallelism
 from feedline.iterators.plans.random_keys import derive_key
-from feedline.iterators.run import Program, Run
-from feedline.iterators.runtime.pacing import MAX_ROWS
-from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
+from feedline.iterators.runtime.stream import Cursor, InBulk, Output, Relay, Stream
 from feedline.iterators.runtime.transforms import not_the_end
 from feedline.iterators.stages.calls import Calls
 from feedline.iterators.workers.round_robin import Crew, Dealer
 
 
-class SeededIterator(OneShotIterator[Any]):
-    """An iterator whose unseeded stages draw from `seed`, so that one number decides every epoch."""
-
-    def __init__(self, plan: Node, epoch: int, seed: int) -> None:
-        super().__init__(plan, epoch)
-        self._adopt(Run(Program(plan, derive_key(seed, "unseeded stages") >> 16), epoch))
+def seeded_iterator(plan: Node, epoch: int, seed: int) -> OneShotIterator[Any]:
+    """Its unseeded stages draw from `seed`, so that one number decides every epoch."""
+    return OneShotIterator(start_run(plan, epoch, derive_key(seed, "unseeded stages") >> 16))
 
 
 @node
@@ -51,7 +46,7 @@ class IndexLists(Lists):
     single: bool = False
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return _InBulk(context, super().open(context, cursor), max(1, MAX_ROWS // self.size))
+        return InBulk(context.scope, super().open(context, cursor))
 
     def _batched(self, block: Block, size: int) -> Block:
         return ListBlock(self._elements(block)) if self.single else super()._batched(block, size)
@@ -60,15 +55,6 @@ class IndexLists(Lists):
         assert isinstance(block, ArrayBlock)
         indices: list[int] = block.array.tolist()
         return indices
-
-
-class _InBulk(Relay):
-    def __init__(self, context: Context, upstream: Stream, rows: int) -> None:
-        super().__init__(context.scope, upstream)
-        self._rows = rows
-
-    def _produce(self, limit: int) -> Output | None:
-        return super()._produce(self._rows)
 
 
 @node
@@ -80,30 +66,28 @@ class Load(Operator):
     # What a checkpoint must agree on, beyond the stages upstream.
     arguments: dict[str, Any]
 
-    @property
-    def name(self) -> str:
-        return "DataLoader"
+    name = "DataLoader"
+    resizable = ()
 
     def settings(self) -> dict[str, Any]:
         return self.arguments
 
-    def resharded_settings(self) -> dict[str, Any]:
-        return self.arguments
-
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        if self.crew is None:
+        if (crew := self.crew) is None:
             return _OnDemand(context, self, cursor)
-        return _Dealt(context, self, cursor, self.crew)
+        requesting = dataclasses.replace(self, input=_Requests(self.input))
+        return Calls(context, requesting, cursor, lambda _: Dealer(context.scope, crew))
 
 
-class _OnDemand(Relay):
+class _OnDemand(Stream):
     """Loads no batch before it is asked for, so that its random draws fall between the same two training steps."""
 
+    on_demand = True
+
     def __init__(self, context: Context, stage: Load, cursor: Cursor) -> None:
-        super().__init__(context.scope, context.open(stage.input, cursor))
-        self._fetch, self._epoch = stage.fetch.one, context.epoch
-        # The iterator then measures no batches. A `Dataset` upstream may have threads that should go on reading ahead.
-        context.shared.on_demand |= not isinstance(stage.fetch, FetchMapped)
+        upstream = context.open(stage.input, cursor)
+        super().__init__(context.scope, upstream.position)
+        self._upstream, self._fetch, self._epoch = self._own(upstream), stage.fetch.one, context.epoch
 
     def _produce(self, limit: int) -> Output | None:
         chunk = self._upstream.read(1)
@@ -117,16 +101,14 @@ class _OnDemand(Relay):
             raise failure from failure.__cause__
 
 
-class _Dealt(Calls):
-    def __init__(self, context: Context, stage: Load, cursor: Cursor, crew: Crew) -> None:
-        super().__init__(context, stage, cursor, lambda _: stage.fetch)
-        self._upstream = _Requests(context, self._upstream)
-        self._dispatcher = self._own(Dealer(context.scope, crew))  # type: ignore[assignment]
-
-
-class _Requests(Relay):
+class _Requests(Operator):
     """Pairs each element with the epoch."""
 
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _WithEpoch(context, context.open(self.input, cursor))
+
+
+class _WithEpoch(Relay):
     def __init__(self, context: Context, upstream: Stream) -> None:
         super().__init__(context.scope, upstream)
         self._epoch = context.epoch

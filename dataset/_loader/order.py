@@ -96,7 +96,7 @@ def _check_dataset(order: Order) -> None:
             raise InvalidArgumentError("An IterableDataset decides its own order: leave out shuffle and the samplers")
     elif isinstance(dataset, Dataset):
         order.shuffled(dataset._plan, 0)
-        if order.sampled and not dataset._plan.indexable():
+        if order.sampled and dataset._plan.random_access() is None:
             raise InvalidArgumentError("A sampler needs an indexable Dataset. Open its files with index=True.")
     elif not hasattr(dataset, "__getitem__") or not (order.sampled or hasattr(dataset, "__len__")):
         raise InvalidArgumentError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import struct
 import tempfile
@@ -14,14 +13,11 @@ from weakref import finalize
 from torch.utils.data import IterableDataset, get_worker_info
 
 from feedline._dataset import Dataset
-from feedline._loader.nodes import SeededIterator
-from feedline._operators.order_checks import refuse_unseeded_order
+from feedline._loader.nodes import seeded_iterator
 from feedline._operators.shard import Shard
 from feedline.formats.arguments import integer
-from feedline.iterators.plans.context import Context, unseeded_tokens
-from feedline.iterators.plans.nodes import Node, Operator, node
+from feedline.iterators.plans.nodes import Node, node, unseeded_tokens
 from feedline.iterators.plans.random_keys import derive_key, draw_entropy
-from feedline.iterators.runtime.stream import Cursor, Stream
 
 _WORD = struct.Struct("<Q")
 # Marks the word that holds the first epoch.
@@ -50,11 +46,11 @@ class TorchIterable(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         worker, plan = get_worker_info(), self.dataset._plan
         if worker is None:
-            return SeededIterator(plan, self._epochs.epoch_of(draw_entropy()), self._seed)
+            return seeded_iterator(plan, self._epochs.epoch_of(draw_entropy()), self._seed)
         # The workers of one pass share a base seed. Persistent ones keep theirs, and count their passes.
         self._passes += 1
         epoch = self._epochs.epoch_of(derive_key(worker.seed - worker.id, self._passes))
-        return SeededIterator(_WorkersShare(plan, worker.num_workers, worker.id, False), epoch, self._seed)
+        return seeded_iterator(_WorkersShare(plan, worker.num_workers, worker.id, False), epoch, self._seed)
 
 
 class _EpochLog:
@@ -98,24 +94,7 @@ class _WorkersShare(Shard):
     def __post_init__(self) -> None:
         pass
 
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        if context.can_index(self.input):
-            return super().open(context, cursor)
-        return Shard.open(dataclasses.replace(self, input=_SharedSeeds(self.input)), context, cursor)
-
-
-@node
-class _SharedSeeds(Operator):
-    @property
-    def name(self) -> str:
-        return "iterable"
-
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        guards = tuple(_refuse_own_seeds if guard is refuse_unseeded_order else guard for guard in context.guards)
-        return context._replace(guards=guards).open(self.input, cursor)
-
-
-def _refuse_own_seeds(child: Node) -> None:
-    """An unseeded shuffle that never reshuffles draws its seed where it is built, which for a child is the worker."""
-    if any(token.pinned for token in unseeded_tokens(child)):
-        refuse_unseeded_order(child)
+    def check_child(self, child: Node) -> None:
+        """An unseeded shuffle that never reshuffles draws its seed where it is built: for a child, in the worker."""
+        if any(token.pinned for token in unseeded_tokens(child)):
+            super().check_child(child)

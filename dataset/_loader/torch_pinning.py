@@ -10,11 +10,13 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from feedline.formats.columns.blocks import Block, ListBlock
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Elementwise, node
+from feedline.iterators.plans.kinds import Transparent
+from feedline.iterators.plans.nodes import node
 from feedline.iterators.plans.parallelism import Parallelism
 from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
 from feedline.iterators.runtime.transforms import Outcome
 from feedline.iterators.stages.calls import Calls
+from feedline.iterators.workers.dispatch import Dispatcher
 
 
 def can_pin() -> bool:
@@ -25,23 +27,20 @@ def can_pin() -> bool:
 
 
 @node
-class Pinning(Elementwise):
+class Pinning(Transparent):
     """Copies batches to pinned memory: on a thread of its own if workers make them, and otherwise in the caller."""
 
     threaded: bool
 
-    transparent = True
-
-    @property
-    def name(self) -> str:
-        return "pin_memory"
+    name = "pin_memory"
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if not self.threaded:
             return _PinningHere(context.scope, context.open(self.input, cursor))
         # The current device is a property of the thread, and pinning on another would start a context there.
         device = torch.cuda.current_device() if torch.cuda.is_available() else None
-        return Calls(context, self, cursor, lambda _: partial(_pin_block, device), Parallelism(1))
+        pin = partial(_pin_block, device)
+        return Calls(context, self, cursor, lambda _: Dispatcher(context, self, pin, Parallelism(1)))
 
 
 class _PinningHere(Relay):

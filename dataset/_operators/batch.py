@@ -10,10 +10,11 @@ import numpy as np
 from feedline.formats.arguments import integer
 from feedline.formats.columns.batching import LeafBatcher, dense_batches, make_batches, ragged_batches
 from feedline.formats.columns.blocks import Block, ListBlock, Rows
+from feedline.formats.columns.failures import first_failures, on_good_rows
 from feedline.formats.columns.padding import Padding
 from feedline.formats.columns.trees import leaves, map_leaves, with_leaves
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import INFINITE, Gather, Node, Operator, node
+from feedline.iterators.plans.nodes import INFINITE, Gather, Node, Operator, RandomAccess, node
 from feedline.iterators.plans.specs import TensorSpec, with_first_axis
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.stream import Cursor, Stream
@@ -25,19 +26,14 @@ from feedline.iterators.stages.indexed import gather_by_owner
 class Batch(Operator):
     size: int
     drop_remainder: bool
-    call: str = "batch"
+    name: str = "batch"
     batcher: LeafBatcher = dense_batches
 
-    @property
-    def name(self) -> str:
-        return self.call
+    resizable = ("batch_size",)
 
     def settings(self) -> dict[str, Any]:
-        return {"batch_size": self.size} | self.resharded_settings()
-
-    def resharded_settings(self) -> dict[str, Any]:
         padding = self.batcher.settings() if isinstance(self.batcher, Padding) else {}
-        return {"drop_remainder": self.drop_remainder} | padding
+        return {"batch_size": self.size, "drop_remainder": self.drop_remainder} | padding
 
     def spec(self) -> Any:
         spec = self.input.spec()
@@ -55,15 +51,23 @@ class Batch(Operator):
         upstream = context.open(self.input, cursor)
         return Batching(context, self.name, Buffered(upstream, cursor), self.size, self.drop_remainder, self._batched)
 
-    def indexable(self) -> bool:
-        return self.input.indexable()
+    def random_access(self) -> RandomAccess | None:
+        return self.input.random_access() and RandomAccess(self._gatherer)
 
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gather, count = context.gatherer(self.input, resources), self.input.cardinality()
 
         def batches_at(is_short: int, positions: Rows) -> Block:
             size = count % self.size if is_short else self.size
-            return self._batched(gather((positions[:, None] * self.size + np.arange(size)).ravel()), size)
+            rows = gather(_rows_of_batches(positions, self.size, size))
+
+            def batches(chosen: Rows) -> Block:
+                whole = len(chosen) == len(positions)
+                return self._batched(rows if whole else rows.take(_rows_of_batches(chosen, size, size)), size)
+
+            if rows.failures is None:
+                return on_good_rows(np.full(len(positions), None), batches)
+            return on_good_rows(first_failures(rows.failures.reshape(-1, size)), batches)
 
         if count == INFINITE:
             return lambda positions: batches_at(0, positions)
@@ -71,6 +75,10 @@ class Batch(Operator):
 
     def _batched(self, block: Block, size: int) -> Block:
         return ListBlock(make_batches(block, size, self.batcher))
+
+
+def _rows_of_batches(numbers: Rows, stride: int, size: int) -> Rows:
+    return (numbers[:, None] * stride + np.arange(size)).ravel()
 
 
 def padded_spec(spec: Any, padding: Padding) -> Any:

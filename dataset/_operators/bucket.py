@@ -15,9 +15,10 @@ from feedline.formats.columns.blocks import ListBlock
 from feedline.formats.columns.padding import Padding
 from feedline.formats.columns.trees import map_leaves
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Node, function_name, node
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Node, node
+from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.specs import with_first_axis
-from feedline.iterators.run import spec_while_running
+from feedline.iterators.probing import spec_while_running
 
 
 @node
@@ -29,9 +30,7 @@ class Bucket(Grouping):
     pad_to_boundary: bool
     drop_remainder: bool
 
-    @property
-    def name(self) -> str:
-        return "bucket_by_sequence_length"
+    name = "bucket_by_sequence_length"
 
     def settings(self) -> dict[str, Any]:
         return {

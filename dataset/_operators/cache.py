@@ -8,33 +8,32 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-from feedline._operators.cache_stores import ANCHOR_SPACING, CacheStore, Contents, FileStore, Filling, MemoryStore
+from feedline._operators.cache_stores import ANCHOR_SPACING, CachedPass, CacheStore, FileStore, Filling, MemoryStore
 from feedline._operators.order_checks import warn_if_cache_freezes
 from feedline.formats.columns.unbatching import as_columns, as_kept
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
-from feedline.formats.storage.files import is_folder, join_path, path_text
-from feedline.iterators.plans.context import Context, unseeded_tokens
-from feedline.iterators.plans.fingerprint import fingerprint
-from feedline.iterators.plans.nodes import Node, Operator, node, stages
+from feedline.formats.storage.files import FileVersion, is_folder, join_path, path_text
+from feedline.iterators.checkpoints.version1 import version1_cache_lines
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.fingerprint import all_settings, fingerprint
+from feedline.iterators.plans.kinds import Replaying, SavesValues
+from feedline.iterators.plans.nodes import Node, node, stages, unseeded_tokens
 from feedline.iterators.plans.placeholders import placeholders_of
 from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream, ended_early
 
 
 @node
-class Cache(Operator):
+class Cache(Replaying):
     filename: str | None
     version: Any
-    memory: dict[Any, Contents] = dataclasses.field(default_factory=dict)
+    memory: dict[Any, CachedPass] = dataclasses.field(default_factory=dict)
 
-    freezes = True
-
-    @property
-    def name(self) -> str:
-        return "cache"
+    name = "cache"
 
     def settings(self) -> dict[str, Any]:
         return {} if self.version is None else {"version": self.version}
@@ -48,21 +47,18 @@ class Cache(Operator):
             return Cache(inputs[0], self.filename, self.version)
         return super().with_inputs(inputs)
 
-    def cardinality(self) -> int:
-        return self.input.cardinality()
-
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        for other in context.shared.meters if self.filename and self in context.shared.meters else ():
+        for other in context.meters if self.filename and self in context.meters else ():
             if isinstance(other, Cache) and other.filename == self.filename and other.memory is not self.memory:
                 raise InvalidArgumentError(f"Two caches of this pipeline use {self.filename}. Give each its own file.")
         pinned = {seed: context.seeds[seed] for seed in unseeded_tokens(self.input) if seed.pinned}
         store = self._store(context, list(pinned.values()))
         if (contents := store.load()) is not None:
-            if context.opened_files is not None:
-                context.opened_files.update(contents.files)
+            for version in contents.files:
+                context.note_file(version.identity, version)
             return _Recalling(context, contents, cursor)
         # Every process and epoch must fill it alike, or a checkpoint would not hold once the cache was lost.
-        frozen = context._replace(epoch=0, path=(), repeats=0, entropy=0, seeds=pinned, guards=(), opened_files=set())
+        frozen = context._replace(epoch=0, path=(), repeats=0, entropy=0, seeds=pinned, guards=())
         return _ReadingThrough(context, frozen.entering(self.input), self.input, cursor, store)
 
     def _store(self, context: Context, seeds: list[int]) -> CacheStore:
@@ -70,15 +66,24 @@ class Cache(Operator):
         variant = repr((dropping, seeds))
         if self.filename is None:
             return MemoryStore(self.memory, variant)
-        contents = [stage.content_key() for stage in stages(self.input)]
-        return FileStore(self.filename, repr((fingerprint(self.input, elastic=False), contents, self.version, variant)))
+        rest = ([stage.content_key() for stage in stages(self.input)], self.version, variant)
+        return FileStore(self.filename, partial(self._keys, rest))
+
+    def _keys(self, rest: tuple[Any, ...]) -> Iterator[str]:
+        yield repr((fingerprint(all_settings(self.input), {}), *rest))
+        yield repr((version1_cache_lines(self.input), *rest))
 
     def __reduce__(self) -> tuple[Callable[..., Node], tuple[Any, ...]]:
         return (Cache, (self.input, self.filename, self.version))
 
 
+class CacheCursor(NamedTuple):
+    position: int = 0
+    anchor: Cursor = None
+
+
 def _marks(anchor_at: Mark) -> Mark:
-    return lambda position: (position, anchor_at(position - position % ANCHOR_SPACING))
+    return lambda position: CacheCursor(position, anchor_at(position - position % ANCHOR_SPACING))
 
 
 def _or_the_beginning(mark: Mark) -> Mark:
@@ -92,8 +97,8 @@ def _or_the_beginning(mark: Mark) -> Mark:
 
 
 class _Recalling(Stream):
-    def __init__(self, context: Context, contents: Contents, cursor: Cursor) -> None:
-        super().__init__(context.scope, 0 if cursor is None else cursor[0])
+    def __init__(self, context: Context, contents: CachedPass, cursor: Cursor) -> None:
+        super().__init__(context.scope, CacheCursor(*cursor or ()).position)
         if self.position > contents.length:
             raise ended_early(contents.length, self.position)
         self._blocks, anchors = self._own(contents.blocks_from(self.position)), contents.anchors
@@ -108,22 +113,22 @@ class _ReadingThrough(Stream):
     """Reads the input, and fills the cache if it does so from the first element to the last."""
 
     def __init__(self, context: Context, frozen: Context, source: Node, cursor: Cursor, store: CacheStore) -> None:
-        position, anchor = (0, None) if cursor is None else cursor
+        position, anchor = CacheCursor(*cursor or ())
         super().__init__(context.scope, position)
-        self._upstream = upstream = self._own(frozen.open(source, anchor))
+        # Each file as it was when first opened, so that one replaced since makes the cache stale.
+        files = self._files = dict[str, FileVersion]()
+        watched = frozen.watched_by(lambda _, version: files.setdefault(version.identity, version))
+        self._upstream = upstream = self._own_input(watched.open(source, anchor))
         self._trail = Trail(position - position % ANCHOR_SPACING, anchor, ANCHOR_SPACING)
         upstream.replay(position - upstream.position)
         self._length = source.cardinality()
-        self._anchored = not any(stage.saves_values for stage in stages(source))
-        self._frozen, self._outer_files = frozen, context.opened_files
-        self._filling: Filling | None = None if position or context.shared.serial else self._own(store.fill())
+        self._anchored = not any(isinstance(stage, SavesValues) for stage in stages(source))
+        self._filling: Filling | None = None if position or context.serial else self._own(store.fill())
 
     def _produce(self, limit: int) -> Output | None:
-        chunk, files = self._upstream.read(limit), self._frozen.opened_files or set()
-        if self._outer_files is not None:
-            self._outer_files.update(files.copy())
+        chunk = self._upstream.read(limit)
         if chunk is None:
-            self._finish(files)
+            self._finish()
             return None
         anchor_at = _or_the_beginning(chunk.mark) if self._anchored else lambda _: None
         self._trail.add(chunk.stop, anchor_at)
@@ -134,13 +139,13 @@ class _ReadingThrough(Stream):
             self._filling.add(block, [anchor_at(position) for position in passed])
             # Under `take` or `zip`, nobody may ask for the end.
             if chunk.stop == self._length:
-                self._finish(files)
+                self._finish()
         return block, _marks(self._trail.since(chunk.start - chunk.start % ANCHOR_SPACING))
 
-    def _finish(self, files: set[str]) -> None:
+    def _finish(self) -> None:
         filling, self._filling = self._filling, None
         if filling is not None:
-            filling.finish(files)
+            filling.finish(sorted(self._files.copy().values()))
 
 
 def make_cache(source: Node, filename: Any, version: Any) -> Node:

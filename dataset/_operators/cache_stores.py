@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from hashlib import sha256
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block, concatenate
 from feedline.formats.columns.unbatching import as_columns, as_kept
 from feedline.formats.storage.cache_file import BlockFileReader, BlockFileWriter
-from feedline.formats.storage.files import file_versions
+from feedline.formats.storage.files import FileVersion, are_current
 from feedline.iterators.runtime.pacing import MAX_ROWS
 from feedline.iterators.runtime.stream import Cursor
 
@@ -20,12 +20,12 @@ ANCHOR_SPACING = 1024
 Blocks = Generator[Block, None, None]
 
 
-class Contents(NamedTuple):
+class CachedPass(NamedTuple):
     """A whole pass. `anchors[i]` is the input's cursor after `i * ANCHOR_SPACING` elements."""
 
     lengths: list[int]
     anchors: list[Cursor]
-    files: list[str]
+    files: list[FileVersion]
     # Yields the blocks from the one with this number on.
     read: Callable[[int], Blocks]
 
@@ -61,9 +61,9 @@ class Filling:
         if self._bytes >= BLOCK_BYTES or self._rows >= MAX_ROWS:
             self._flush()
 
-    def finish(self, files: set[str]) -> None:
+    def finish(self, files: list[FileVersion]) -> None:
         self._flush()
-        self._publish(sorted(files))
+        self._publish(files)
 
     def close(self) -> None:
         self._pending = []
@@ -77,21 +77,21 @@ class Filling:
     def _keep(self, block: Block) -> None:
         raise NotImplementedError
 
-    def _publish(self, files: list[str]) -> None:
+    def _publish(self, files: list[FileVersion]) -> None:
         raise NotImplementedError
 
 
 class CacheStore(Protocol):
-    def load(self) -> Contents | None: ...
+    def load(self) -> CachedPass | None: ...
 
     def fill(self) -> Filling: ...
 
 
 class MemoryStore(NamedTuple):
-    memory: dict[Any, Contents]
+    memory: dict[Any, CachedPass]
     key: str
 
-    def load(self) -> Contents | None:
+    def load(self) -> CachedPass | None:
         return self.memory.get(self.key)
 
     def fill(self) -> Filling:
@@ -107,29 +107,32 @@ class _MemoryFilling(Filling):
     def _keep(self, block: Block) -> None:
         self._blocks.append(block)
 
-    def _publish(self, files: list[str]) -> None:
+    def _publish(self, files: list[FileVersion]) -> None:
         blocks = self._blocks
-        contents = Contents(self._lengths, self._anchors, files, lambda first: (block for block in blocks[first:]))
+        contents = CachedPass(self._lengths, self._anchors, files, lambda first: (block for block in blocks[first:]))
         self._store.memory[self._store.key] = contents
 
 
-class FileStore:
+class FileStore(NamedTuple):
     """The file is used only if it was made by the same pipeline, from files that have not changed since."""
 
-    def __init__(self, path: str, pipeline: str) -> None:
-        self.path = path
-        self.identity = sha256(pipeline.encode("utf-8", "surrogatepass")).hexdigest()
+    path: str
+    # What stands for the pipeline: the key to write, and then those that older versions wrote.
+    keys: Callable[[], Iterator[str]]
 
-    def load(self) -> Contents | None:
+    def identities(self) -> Iterator[str]:
+        return (sha256(key.encode("utf-8", "surrogatepass")).hexdigest() for key in self.keys())
+
+    def load(self) -> CachedPass | None:
         reader = BlockFileReader.open(self.path)
         if reader is None:
             return None
         summary = reader.summary
-        files = [entry[0] for entry in summary["files"]]
-        if summary["pipeline"] != self.identity or file_versions(files) != summary["files"]:
+        files = [FileVersion(*entry) for entry in summary["files"]]
+        if summary["pipeline"] not in self.identities() or not are_current(files):
             reader.close()
             return None
-        return Contents(summary["lengths"], summary["anchors"], files, reader.blocks)
+        return CachedPass(summary["lengths"], summary["anchors"], files, reader.blocks)
 
     def fill(self) -> Filling:
         return _FileFilling(self)
@@ -138,7 +141,7 @@ class FileStore:
 class _FileFilling(Filling):
     def __init__(self, store: FileStore) -> None:
         super().__init__()
-        self._identity, self._writer = store.identity, BlockFileWriter(store.path)
+        self._identity, self._writer = next(store.identities()), BlockFileWriter(store.path)
 
     def close(self) -> None:
         super().close()
@@ -147,8 +150,7 @@ class _FileFilling(Filling):
     def _keep(self, block: Block) -> None:
         self._writer.write(block)
 
-    def _publish(self, files: list[str]) -> None:
-        versions = file_versions(files)
+    def _publish(self, files: list[FileVersion]) -> None:
         self._writer.publish(
-            {"pipeline": self._identity, "files": versions, "lengths": self._lengths, "anchors": self._anchors}
+            {"pipeline": self._identity, "files": files, "lengths": self._lengths, "anchors": self._anchors}
         )

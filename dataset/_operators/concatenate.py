@@ -11,7 +11,8 @@ import numpy as np
 
 from feedline.formats.columns.blocks import Block, Rows
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Gather, Node, node
+from feedline.iterators.plans.kinds import Transparent, is_impure
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Gather, Node, RandomAccess, node
 from feedline.iterators.plans.specs import common_spec
 from feedline.iterators.runtime.stream import Cursor, Stream
 from feedline.iterators.stages.chaining import Chaining
@@ -20,9 +21,7 @@ from feedline.iterators.stages.indexed import gather_by_owner
 
 @node
 class Concatenate(Combiner):
-    @property
-    def name(self) -> str:
-        return "concatenate"
+    name = "concatenate"
 
     def spec(self) -> Any:
         return shared_spec(self.members)
@@ -35,16 +34,15 @@ class Concatenate(Combiner):
         def open_member(number: int, at: Cursor, last_was_empty: bool) -> Stream | None:
             return context.open(self.members[number], at) if number < len(self.members) else None
 
-        return Chaining(context, cursor, open_member)
+        impure = [number for number, member in enumerate(self.members) if is_impure(member)]
+        return Chaining(context, cursor, open_member, max(impure, default=0))
 
-    def indexable(self) -> bool:
-        return all(member.indexable() for member in self.members)
+    def random_access(self) -> RandomAccess | None:
+        indexable = all(member.random_access() for member in self.members)
+        return RandomAccess(self._gatherer, measured=self.members[:-1]) if indexable else None
 
-    def lengths_that_matter(self) -> list[int]:
-        return [member.cardinality() for member in self.members[:-1]]
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        finite = takewhile(lambda count: count != INFINITE, self.lengths_that_matter())
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
+        finite = takewhile(lambda count: count != INFINITE, [member.cardinality() for member in self.members[:-1]])
         starts = np.cumsum([0, *finite])
 
         @cache
@@ -71,6 +69,6 @@ def make_concatenate(*sources: Node) -> Node:
 
 def _parts(plan: Node) -> tuple[Node, ...]:
     """Looks through `prefetch`, which must not change a checkpoint's meaning."""
-    if plan.transparent and len(parts := _parts(plan.inputs[0])) > 1:
+    if isinstance(plan, Transparent) and len(parts := _parts(plan.input)) > 1:
         return tuple(plan.with_inputs([part]) for part in parts)
     return plan.members if isinstance(plan, Concatenate) else (plan,)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,12 +13,13 @@ from feedline.formats.errors import Error
 from feedline.formats.example.parsing import ExampleParser, parsed_shape
 from feedline.formats.raw import RawDecoder
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Elementwise, Gather, Node, node
+from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.parallelism import SERIAL, Parallelism
 from feedline.iterators.plans.specs import TensorSpec, with_first_axis
-from feedline.iterators.runtime.stream import Cursor, Stream
-from feedline.iterators.runtime.transforms import Outcome
-from feedline.iterators.stages.calls import Calls, transform_gatherer
+from feedline.iterators.runtime.stream import Labels
+from feedline.iterators.runtime.transforms import Outcome, Transform
+from feedline.iterators.stages.calls import Transforming
+from feedline.iterators.workers.dispatch import Dispatcher
 
 
 class Decoder(Protocol):
@@ -37,16 +37,12 @@ class _Decoding:
 
 
 @node
-class Decode(Elementwise):
-    call: str
+class Decode(Transforming):
+    name: str
     decoder: Decoder
     result_spec: Any
     # It spends long enough outside the GIL to gain from running beside the stages around it.
     releases_gil: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.call
 
     def settings(self) -> dict[str, Any]:
         return self.decoder.settings()
@@ -54,12 +50,12 @@ class Decode(Elementwise):
     def spec(self) -> Any:
         return self.result_spec
 
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        parallelism = Parallelism(1) if self.releases_gil and context.may_overlap(self) else SERIAL
-        return Calls(context, self, cursor, lambda _: _Decoding(self.decoder), parallelism)
+    def transform(self, context: Context, labels: Labels) -> Transform:
+        return _Decoding(self.decoder)
 
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        return transform_gatherer(context, self, resources, _Decoding(self.decoder))
+    def dispatcher(self, context: Context, labels: Labels) -> Dispatcher:
+        parallelism = Parallelism(1) if self.releases_gil and context.may_overlap(self) else SERIAL
+        return Dispatcher(context, self, self.transform(context, labels), parallelism)
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.arguments import integer
-from feedline.formats.columns.blocks import ArrayBlock, Block, Rows, StructBlock
+from feedline.formats.columns.blocks import ArrayBlock, Block, Rows, tree_block
+from feedline.formats.columns.failures import side_by_side
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Gather, Node, Operator, node
+from feedline.iterators.plans.kinds import OneToOne
+from feedline.iterators.plans.nodes import Gather, Node, RandomAccess, node
 from feedline.iterators.plans.specs import TensorSpec
-from feedline.iterators.runtime.stream import Cursor, Labels, Output, Relay, Stream
-from feedline.iterators.stages.calls import PAIR
+from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
 
 
 @node
-class Enumerate(Operator):
+class Enumerate(OneToOne):
     start: int
 
-    @property
-    def name(self) -> str:
-        return "enumerate"
+    name = "enumerate"
 
     def settings(self) -> dict[str, Any]:
         return {"start": self.start}
@@ -30,24 +29,18 @@ class Enumerate(Operator):
     def spec(self) -> Any:
         return (TensorSpec((), np.int64), self.input.spec())
 
-    def cardinality(self) -> int:
-        return self.input.cardinality()
-
     def open(self, context: Context, cursor: Cursor) -> Stream:
         return _Enumerating(context, self, cursor)
 
-    def indexable(self) -> bool:
-        return self.input.indexable()
+    def random_access(self) -> RandomAccess | None:
+        return (access := self.input.random_access()) and RandomAccess(self._gatherer, access.labels)
 
-    def labels(self) -> Labels:
-        return self.input.labels()
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gather = context.gatherer(self.input, resources)
         return lambda positions: self.numbered(positions, gather(positions))
 
     def numbered(self, positions: Rows, block: Block) -> Block:
-        return StructBlock(PAIR, [ArrayBlock(positions + self.start), block])
+        return side_by_side([ArrayBlock(positions + self.start), block], lambda pair: tree_block(tuple(pair)))
 
 
 class _Enumerating(Relay):

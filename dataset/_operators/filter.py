@@ -10,10 +10,10 @@ import numpy as np
 
 from feedline.formats.columns.blocks import Block, Rows
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Operator, function_name, node
+from feedline.iterators.plans.nodes import Operator, node
+from feedline.iterators.plans.prose import function_name
 from feedline.iterators.runtime.stream import Chunk, Cursor, Stream
-from feedline.iterators.runtime.transforms import EachElement
-from feedline.iterators.stages.calls import Calls, unpair
+from feedline.iterators.stages.calls import paired_calls, unpair
 from feedline.iterators.stages.selecting import Selecting
 
 
@@ -31,9 +31,7 @@ class Truth:
 class Filter(Operator):
     predicate: Callable[..., Any]
 
-    @property
-    def name(self) -> str:
-        return "filter"
+    name = "filter"
 
     def details(self) -> dict[str, Any]:
         return {"function": function_name(self.predicate)}
@@ -47,6 +45,4 @@ def keep_where(context: Context, stage: Operator, cursor: Cursor, test: Callable
         elements, verdicts = unpair(chunk.block)
         return elements, np.flatnonzero(verdicts.elements())
 
-    return Selecting(
-        context, cursor, lambda at: Calls(context, stage, at, lambda _: EachElement(test), paired=True), choose
-    )
+    return Selecting(context, cursor, lambda at: paired_calls(context, stage, at, test), choose)

@@ -9,18 +9,18 @@ from feedline._operators.shuffle import Reorder, Shuffle
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, node
+from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, RandomAccess, node
 from feedline.iterators.plans.permutation import Permutation
 from feedline.iterators.plans.placeholders import placeholders_of
 from feedline.iterators.plans.random_keys import Unseeded, seed_argument
-from feedline.iterators.runtime.stream import Cursor, Stream
-from feedline.iterators.stages.indexed import ENDLESS, Gathered
+from feedline.iterators.runtime.stream import ENDLESS, Cursor, Stream
+from feedline.iterators.stages.indexed import Gathered
 
 
 @node
 class Permute(Reorder):
     def __post_init__(self) -> None:
-        if not placeholders_of(self.input) and (not self.input.indexable() or self.input.endless()):
+        if not placeholders_of(self.input) and (self.input.random_access() is None or self.input.endless()):
             raise InvalidArgumentError(
                 "shuffle() with no buffer_size permutes the whole dataset, so that must be finite and indexable, and "
                 f"after {self.input.name} it is not. Open files with index=True and shuffle before repeat, filter or "
@@ -28,17 +28,14 @@ class Permute(Reorder):
             )
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return Gathered(context, self, cursor, self.gatherer)
+        return Gathered(context, self, cursor)
 
-    def indexable(self) -> bool:
-        return self.input.indexable()
+    def random_access(self) -> RandomAccess | None:
+        return self.input.random_access() and RandomAccess(self._gatherer, measured=[self.input])
 
-    def lengths_that_matter(self) -> list[int]:
-        return [self.input.cardinality()]
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gather = context.gatherer(self.input, resources)
-        permutation = Permutation(self.key(context, "permute"), self.input.cardinality())
+        permutation = Permutation(context.key(self, "permute"), self.input.cardinality())
         return lambda positions: gather(permutation(positions))
 
 

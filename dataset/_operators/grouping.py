@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,13 @@ from feedline.formats.arguments import function, integer
 from feedline.formats.columns.blocks import KeptBlock, ListBlock
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Node, Operator, function_name, node
-from feedline.iterators.plans.parallelism import SERIAL
+from feedline.iterators.plans.nodes import Node, Operator, node
+from feedline.iterators.plans.prose import function_name
 from feedline.iterators.runtime.pacing import MAX_ROWS
-from feedline.iterators.runtime.stream import Chunk, Cursor, Mark, Output, Stream, ended_early
-from feedline.iterators.runtime.transforms import EachElement, not_the_end
-from feedline.iterators.stages.calls import Calls, unpair
+from feedline.iterators.runtime.stream import ENDLESS, Chunk, Cursor, Mark, Output, Stream, ended_early
+from feedline.iterators.runtime.transforms import not_the_end
+from feedline.iterators.stages.calls import paired_calls, unpair
 from feedline.iterators.stages.in_memory import InMemory
-from feedline.iterators.stages.indexed import ENDLESS
 
 
 @node
@@ -43,7 +42,7 @@ class Grouping(Operator):
         return _Collecting(context, self, cursor)
 
 
-class _Window:
+class _Group:
     __slots__ = ("before", "elements", "emitted_as", "size", "start")
 
     def __init__(self, start: int, before: Mark, size: int) -> None:
@@ -52,17 +51,22 @@ class _Window:
         self.emitted_as = ENDLESS
 
 
-class _Collecting(Stream):
-    """The cursor is (position, elements read, the input's where the oldest open window began, where each began)."""
+class GroupingCursor(NamedTuple):
+    position: int = 0
+    read: int = 0
+    # The input's cursor where the oldest open window began, and the position at which each did.
+    anchor: Cursor = None
+    starts: Sequence[int] = ()
 
+
+class _Collecting(Stream):
     def __init__(self, context: Context, stage: Grouping, cursor: Cursor) -> None:
-        position, read, anchor, starts = (0, 0, None, ()) if cursor is None else cursor
+        position, read, anchor, starts = GroupingCursor(*cursor or ())
         super().__init__(context.scope, position)
-        self._shared, self._stage, self._finish = context.shared, stage, stage.finisher()
-        keys = EachElement(stage.key_function())
-        self._upstream = self._own(Calls(context, stage, anchor, lambda _: keys, paired=True))
+        self._stage, self._finish = stage, stage.finisher()
+        self._upstream = self._own_input(paired_calls(context, stage, anchor, stage.key_function()))
         self._last_mark: Mark = lambda _: anchor
-        self._open: dict[Any, _Window] = {}
+        self._open: dict[Any, _Group] = {}
         self._reopen(read, set(starts))
 
     def _reopen(self, read: int, starts: set[int]) -> None:
@@ -83,17 +87,17 @@ class _Collecting(Stream):
                 "not give the same results on each run."
             )
 
-    def _begin(self, key: Any, start: int, chunk: Chunk) -> _Window:
+    def _begin(self, key: Any, start: int, chunk: Chunk) -> _Group:
         before = self._last_mark if start == chunk.start else chunk.mark
-        window = self._open[key] = _Window(start, before, self._stage.size_for(key))
+        window = self._open[key] = _Group(start, before, self._stage.size_for(key))
         return window
 
     def _produce(self, limit: int) -> Output | None:
         outputs: list[Any] = []
         read_at: list[int] = []
-        windows: list[_Window] = []
+        windows: list[_Group] = []
         try:
-            while not outputs and (chunk := self._upstream.read(1 if self._shared.on_demand else MAX_ROWS)):
+            while not outputs and (chunk := self._upstream.read(1 if self._upstream.on_demand else MAX_ROWS)):
                 windows.clear()
                 self._collect(chunk, outputs, read_at, windows)
             if not outputs and self._stage.keeps_remainder():
@@ -113,11 +117,11 @@ class _Collecting(Stream):
             standing = [window for window in windows if window.start < read and window.emitted_as >= position]
             oldest = min(standing, key=lambda window: window.start, default=None)
             anchor = last_mark(read) if oldest is None else oldest.before(oldest.start)
-            return (position, read, anchor, sorted(window.start for window in standing))
+            return GroupingCursor(position, read, anchor, sorted(window.start for window in standing))
 
         return ListBlock(outputs), mark
 
-    def _collect(self, chunk: Chunk, outputs: list[Any], read_at: list[int], emitted: list[_Window]) -> None:
+    def _collect(self, chunk: Chunk, outputs: list[Any], read_at: list[int], emitted: list[_Group]) -> None:
         (elements, keys), find = unpair(chunk.block), self._open.get
         try:
             for at, (element, key) in enumerate(zip(elements.elements(), keys.elements(), strict=True), chunk.start):
@@ -128,7 +132,7 @@ class _Collecting(Stream):
         finally:
             self._last_mark = chunk.mark
 
-    def _emit(self, key: Any, read: int, outputs: list[Any], read_at: list[int], emitted: list[_Window]) -> None:
+    def _emit(self, key: Any, read: int, outputs: list[Any], read_at: list[int], emitted: list[_Group]) -> None:
         window = self._open[key]
         outputs.append(self._finish(key, window.elements))
         del self._open[key], window.elements
@@ -169,9 +173,7 @@ class GroupByWindow(Grouping):
     window_size: int | Callable[[Any], int]
     as_dataset: Callable[[Node], Any]
 
-    @property
-    def name(self) -> str:
-        return "group_by_window"
+    name = "group_by_window"
 
     def settings(self) -> dict[str, Any]:
         return {"window_size": "by key" if callable(self.window_size) else self.window_size}
@@ -196,4 +198,4 @@ def make_group_by_window(
         raise InvalidArgumentError("Give either window_size or window_size_func")
     size = integer("window_size", window_size, 1) if size_func is None else function("window_size_func", size_func)
     windows = GroupByWindow(source, function("key_func", key_func), size, as_dataset)
-    return Interleave(windows, "reduce_func", function("reduce_func", reduce_func), 1, 1, SERIAL)
+    return Interleave(windows, function("reduce_func", reduce_func), name="reduce_func")

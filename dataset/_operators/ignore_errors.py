@@ -7,19 +7,18 @@ from typing import Any
 from feedline._operators.order_checks import warn_if_shards_go_uneven
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.plans.context import Context, Tolerance
+from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Node, Operator, node
-from feedline.iterators.run import spec_past_failures
+from feedline.iterators.probing import spec_past_failures
 from feedline.iterators.runtime.stream import Cursor, Relay, Stream
+from feedline.iterators.runtime.transforms import Tolerance
 
 
 @node
 class IgnoreErrors(Operator):
     tolerance: Tolerance
 
-    @property
-    def name(self) -> str:
-        return "ignore_errors"
+    name = "ignore_errors"
 
     def settings(self) -> dict[str, Any]:
         return {"exceptions": "|".join(sorted(kind.__name__ for kind in self.tolerance.exceptions))}

@@ -1,30 +1,29 @@
-"""`map`, and what the other elementwise transforms share with it."""
+"""`map`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from feedline._operators.vectorized import Vectorized
 from feedline.formats.arguments import function
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Elementwise, Gather, Node, function_name, node
+from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.parallelism import Parallelism, parallelism
-from feedline.iterators.run import probe_spec
-from feedline.iterators.runtime.stream import Cursor, Labels, Stream
+from feedline.iterators.plans.prose import function_name
+from feedline.iterators.probing import probe_spec
+from feedline.iterators.runtime.stream import Labels
 from feedline.iterators.runtime.transforms import EachElement, Transform
-from feedline.iterators.stages.calls import Calls, transform_gatherer
+from feedline.iterators.stages.calls import Transforming
+from feedline.iterators.workers.dispatch import Dispatcher
 
 
 @node
-class Map(Elementwise):
+class Map(Transforming):
     function: Callable[..., Any]
     parallelism: Parallelism
 
-    @property
-    def name(self) -> str:
-        return "map"
+    name = "map"
 
     def details(self) -> dict[str, Any]:
         return {"function": function_name(self.function)} | self.parallelism.details()
@@ -35,11 +34,8 @@ class Map(Elementwise):
     def transform(self, context: Context, labels: Labels) -> Transform:
         return EachElement(self.function)
 
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        return Calls(context, self, cursor, lambda labels: self.transform(context, labels), self.parallelism)
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        return transform_gatherer(context, self, resources, self.transform(context, self.labels()), self.parallelism)
+    def dispatcher(self, context: Context, labels: Labels) -> Dispatcher:
+        return Dispatcher(context, self, self.transform(context, labels), self.parallelism)
 
 
 @node

@@ -10,12 +10,13 @@ from types import FrameType
 from weakref import WeakKeyDictionary
 
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.plans.nodes import Node, Reordering, walk
+from feedline.iterators.plans.kinds import Elementwise, FileList, Partition, Replaying, shards_in
+from feedline.iterators.plans.nodes import Node, Operator, Randomness, walk
 
 
 def refuse_unseeded_order(plan: Node) -> None:
     for stage, reordering in _reorderings(plan):
-        if not reordering.seeded:
+        if reordering.unseeded:
             raise InvalidArgumentError(
                 f"shard comes after {_call(stage)} without a seed, so each rank would deal from another order, and "
                 "elements would be lost and repeated. Give every rank the same seed=, or shard first."
@@ -24,7 +25,7 @@ def refuse_unseeded_order(plan: Node) -> None:
 
 def refuse_varying_order(plan: Node) -> None:
     for stage, reordering in _reorderings(plan):
-        if reordering.varies or not reordering.seeded:
+        if reordering.varies or reordering.unseeded:
             raise InvalidArgumentError(
                 f"split goes by position, but the order after {_call(stage)} varies, so the parts would leak into "
                 "each other. Split before shuffling (for list_files, pass shuffle=False), or pass key=."
@@ -32,7 +33,7 @@ def refuse_varying_order(plan: Node) -> None:
 
 
 def warn_if_skip_leaks(plan: Node) -> None:
-    if any(reordering.varies and stage.name == "shuffle" for stage, reordering in _reorderings(plan)):
+    if any(reordering.varies and isinstance(stage, Operator) for stage, reordering in _reorderings(plan)):
         _warn(
             "skip after a shuffle that reshuffles passes over other elements in each epoch, so a take/skip pair leaks "
             "validation data into training. Use split, or a seed with reshuffle_each_iteration=False."
@@ -40,12 +41,12 @@ def warn_if_skip_leaks(plan: Node) -> None:
 
 
 def warn_if_cache_freezes(plan: Node) -> None:
-    if random := [stage for stage in _unfrozen(plan) if stage.random]:
+    if random := [stage for stage in _unfrozen(plan) if (drawn := stage.randomness()) and not drawn.for_children]:
         _warn(f"cache after {_call(random[0])} repeats one random outcome in every epoch. Cache first, then randomize.")
 
 
 def warn_if_shards_go_uneven(plan: Node) -> None:
-    if any(stage.deals_out() and stage.settings()["drop_remainder"] for stage in walk(plan)):
+    if any(isinstance(stage, Partition) and stage.settings().get("drop_remainder") for stage in walk(plan)):
         _warn(
             "ignore_errors after shard(drop_remainder=True) lets ranks drop different numbers of elements, and then "
             "wait for each other. Put ignore_errors before shard, or repeat and train for a fixed number of steps."
@@ -59,12 +60,10 @@ _plays: WeakKeyDictionary[Node, Counter[object]] = WeakKeyDictionary()
 def warn_if_replayed(plan: Node) -> None:
     """Called when a plain iterator reads `plan` from its start, for more than a peek."""
     varying = [(stage, reordering) for stage, reordering in _reorderings(plan) if reordering.varies]
-    if not varying or not all(reordering.seeded for _, reordering in varying):
+    if not varying or any(reordering.unseeded for _, reordering in varying):
         return
-    plays, shape = (
-        _plays.setdefault(varying[0][0], Counter()),
-        tuple((stage.name, stage.deals_out()) for stage in walk(plan)),
-    )
+    plays = _plays.setdefault(varying[0][0], Counter())
+    shape = (tuple(stage.name for stage in walk(plan)), shards_in(plan))
     plays[shape] += 1
     if plays[shape] == 2:
         _warn(
@@ -78,18 +77,22 @@ def _unfrozen(plan: Node) -> Iterator[Node]:
     while stack:
         stage = stack.pop()
         yield stage
-        stack.extend(() if stage.freezes else stage.inputs)
+        stack.extend(() if isinstance(stage, Replaying) else stage.inputs)
 
 
-def _reorderings(plan: Node) -> list[tuple[Node, Reordering]]:
+def _reorderings(plan: Node) -> list[tuple[Node, Randomness]]:
     """A cache fixes every order but one that was drawn when the dataset was built, which differs in each process."""
-    found = [(stage, reordering) for stage in walk(plan) if (reordering := stage.reorders())]
+    found = [(stage, drawn) for stage in walk(plan) if (drawn := stage.randomness()) and drawn.reorders]
     unfrozen = set(_unfrozen(plan)) if found else set()
-    return [(stage, order) for stage, order in found if stage in unfrozen or not (order.seeded or order.varies)]
+    return [(stage, order) for stage, order in found if stage in unfrozen or (order.unseeded and not order.varies)]
 
 
 def _call(stage: Node) -> str:
-    return "list_files" if stage.name == "shuffle" and stage.inputs[0].name == "list_files" else stage.name
+    """`list_files` shuffles its own list."""
+    shuffles_files = (
+        isinstance(stage, Operator) and isinstance(stage.input, FileList) and not isinstance(stage, Elementwise)
+    )
+    return stage.inputs[0].name if shuffles_files else stage.name
 
 
 def _warn(message: str) -> None:

@@ -41,9 +41,7 @@ class Pack(Operator):
     pad_value: Any
     drop_remainder: bool
 
-    @property
-    def name(self) -> str:
-        return "pack"
+    name = "pack"
 
     def settings(self) -> dict[str, Any]:
         return {"length": self.length, "pad_value": self.pad_value, "drop_remainder": self.drop_remainder}

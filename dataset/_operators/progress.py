@@ -11,7 +11,8 @@ from feedline.formats.arguments import require
 from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Elementwise, Gather, Node, node
+from feedline.iterators.plans.kinds import Transparent
+from feedline.iterators.plans.nodes import Gather, Node, RandomAccess, node
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Mark, Output, Relay, Stream
 
@@ -20,28 +21,27 @@ _LEAD_SECONDS = 0.05
 
 
 @node
-class Progress(Elementwise):
+class Progress(Transparent):
     desc: str | None
 
-    transparent = True
-
-    @property
-    def name(self) -> str:
-        return "progress"
+    name = "progress"
 
     def details(self) -> dict[str, Any]:
         return {} if self.desc is None else {"desc": repr(self.desc)}
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        if context.shared.serial:
-            return Relay(context.scope, context.open(self.input, cursor))
+        if context.serial:
+            return super().open(context, cursor)
         # Under `ignore_errors`, fewer may come than the input counts.
         count = -1 if context.tolerances else self.input.cardinality()
         return _Counting(context, context.open(self.input, cursor), self.desc, None if count < 0 else count)
 
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+    def random_access(self) -> RandomAccess | None:
+        return (access := self.input.random_access()) and RandomAccess(self._gatherer, access.labels)
+
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gather = context.gatherer(self.input, resources)
-        if context.shared.serial:
+        if context.serial:
             return gather
         # A later stage picks the positions, and only that knows how many it wants or has had.
         bar = resources.enter_context(progress_bar(desc=self.desc))

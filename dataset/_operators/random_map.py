@@ -13,10 +13,11 @@ from feedline._operators.map import Map
 from feedline.formats.arguments import function
 from feedline.formats.columns.blocks import Block, ListBlock
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Node, count_upstream, hidden_shards, node
+from feedline.iterators.plans.kinds import hidden_shards
+from feedline.iterators.plans.nodes import Node, Randomness, node
 from feedline.iterators.plans.parallelism import parallelism
 from feedline.iterators.plans.permutation import draws
-from feedline.iterators.plans.random_keys import Seed, Unseeded, seed_argument
+from feedline.iterators.plans.random_keys import Seed, seed_argument
 from feedline.iterators.runtime.stream import Labels
 from feedline.iterators.runtime.transforms import Outcome, Transform, call_with, first_call, not_the_end
 
@@ -25,21 +26,16 @@ from feedline.iterators.runtime.transforms import Outcome, Transform, call_with,
 class RandomMap(Map):
     seed: Seed
 
-    random = True
-
-    @property
-    def name(self) -> str:
-        return "random_map"
+    name = "random_map"
 
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
 
-    def unseeded(self) -> Unseeded | None:
-        return self.seed if isinstance(self.seed, Unseeded) else None
+    def randomness(self) -> Randomness:
+        return Randomness(self.seed)
 
     def transform(self, context: Context, labels: Labels) -> Transform:
-        number = count_upstream(self, lambda other: other.seed == self.seed)
-        return _WithGenerators(self.function, context.key(self.seed, "random_map", number, hidden_shards(self, labels)))
+        return _WithGenerators(self.function, context.key(self, "random_map", hidden_shards(self, labels)))
 
 
 @dataclass(eq=False)

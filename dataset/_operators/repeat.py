@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,10 +11,13 @@ from feedline.formats.arguments import integer
 from feedline.formats.columns.blocks import Block, Rows, Selection
 from feedline.formats.errors import CheckpointError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Gather, Node, Operator, node, walk
-from feedline.iterators.runtime.stream import Cursor, Stream
-from feedline.iterators.stages.chaining import Chaining
-from feedline.iterators.stages.indexed import ENDLESS, Counted, gather_by_owner
+from feedline.iterators.plans.fingerprint import Growable
+from feedline.iterators.plans.kinds import Impure, is_impure
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Gather, Node, Operator, RandomAccess, node, walk
+from feedline.iterators.runtime.stream import ENDLESS, Cursor, PositionCursor, Stream
+from feedline.iterators.stages.chaining import Chaining, ChainingCursor
+from feedline.iterators.stages.in_memory import whole_of
+from feedline.iterators.stages.indexed import Counted, gather_by_owner
 
 _PASSES_KEPT_OPEN = 4
 
@@ -24,16 +26,10 @@ _PASSES_KEPT_OPEN = 4
 class Repeat(Operator):
     count: int | None
 
-    @property
-    def name(self) -> str:
-        return "repeat"
+    name = "repeat"
 
     def settings(self) -> dict[str, Any]:
-        return {"count": self.count}
-
-    def accepts(self, saved: str, current: str) -> bool:
-        match = re.fullmatch(r"repeat\(count=(\d+)\)", saved)
-        return saved == current or (match is not None and (self.count is None or self.count >= int(match[1])))
+        return {"count": Growable(self.count)}
 
     def cardinality(self) -> int:
         each = self.input.cardinality()
@@ -53,38 +49,36 @@ class Repeat(Operator):
             return None if hopeless or number == self.count else self.in_pass(context, number).open(self.input, at)
 
         # The fingerprint does not hold the count of a `repeat` inside a function.
-        if cursor is not None and self.count is not None and cursor[1] >= self.count:
+        saved = ChainingCursor(*cursor or ())
+        if cursor is not None and self.count is not None and saved.part >= self.count:
             raise CheckpointError(
-                f"The checkpoint is in pass {cursor[1] + 1} of a repeat whose count is now {self.count}. "
+                f"The checkpoint is in pass {saved.part + 1} of a repeat whose count is now {self.count}. "
                 "The count may grow, but not shrink."
             )
-        block = self.input.whole()
+        block = whole_of(self.input)
         if block is None:
-            return Chaining(context, cursor, open_pass)
+            return Chaining(context, cursor, open_pass, ENDLESS if is_impure(self.input) else 0)
         length = ENDLESS if (count := self.cardinality()) == INFINITE else count
         each = len(block)
 
         def mark(position: int) -> Cursor:
             """The same as above, which is the way that runs if a `prefetch` is put in between."""
-            return (position, (position - 1) // each, ((position - 1) % each + 1,))
+            return ChainingCursor(position, (position - 1) // each, PositionCursor((position - 1) % each + 1))
 
-        return Counted(context, cursor, length, lambda a, b: Selection(block, np.arange(a, b) % each), mark)
+        return Counted(context, saved.position, length, lambda a, b: Selection(block, np.arange(a, b) % each), mark)
 
     def _may_vary(self) -> bool:
-        return any(stage.random or stage.makes_children or stage.on_demand for stage in walk(self.input))
-
-    def lengths_that_matter(self) -> list[int]:
-        return [self.input.cardinality()]
+        return any(stage.randomness() or isinstance(stage, Impure) for stage in walk(self.input))
 
     def in_pass(self, context: Context, number: int) -> Context:
         """The first pass has the order that the input has alone."""
         inner = context._replace(repeats=context.repeats + 1)
         return inner.below("repeat", context.repeats, number) if number else inner
 
-    def indexable(self) -> bool:
-        return self.input.indexable()
+    def random_access(self) -> RandomAccess | None:
+        return self.input.random_access() and RandomAccess(self._gatherer, measured=[self.input])
 
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         each = self.input.cardinality()
         if each == INFINITE or not self._may_vary():
             gather = context.gatherer(self.input, resources)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,15 +12,15 @@ from feedline._operators.concatenate import shared_spec
 from feedline.formats.columns.blocks import Block, Rows, in_turns
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Node, Reordering, count_upstream, node
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Node, Randomness, node
 from feedline.iterators.plans.permutation import uniforms
-from feedline.iterators.plans.random_keys import Seed, Unseeded, seed_argument
-from feedline.iterators.runtime.buffering import Buffered, Trail
+from feedline.iterators.plans.random_keys import Seed, seed_argument
+from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.pacing import Pacer
-from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream
+from feedline.iterators.runtime.stream import Cursor, Input, Mark, Output, Stream
 
 
-class _Chooser(Protocol):
+class _Chooser(Input, Protocol):
     """A series of choices. `position` counts those that were used."""
 
     position: int
@@ -30,8 +30,6 @@ class _Chooser(Protocol):
 
     def use(self, count: int) -> Mark: ...
 
-    def close(self) -> None: ...
-
 
 @node
 class Sample(Combiner):
@@ -39,11 +37,7 @@ class Sample(Combiner):
     seed: Seed
     stop_on_empty: bool
 
-    random = True
-
-    @property
-    def name(self) -> str:
-        return "sample_from_datasets"
+    name = "sample_from_datasets"
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"seed": self.seed, "stop_on_empty_dataset": self.stop_on_empty}
@@ -54,11 +48,8 @@ class Sample(Combiner):
     def content_key(self) -> str:
         return repr(self.weights)
 
-    def unseeded(self) -> Unseeded | None:
-        return self.seed if isinstance(self.seed, Unseeded) else None
-
-    def reorders(self) -> Reordering | None:
-        return Reordering(self.unseeded() is None, True)
+    def randomness(self) -> Randomness:
+        return Randomness(self.seed, reorders=True)
 
     def spec(self) -> Any:
         return shared_spec(self.members)
@@ -70,12 +61,15 @@ class Sample(Combiner):
         return INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        key = context.key(self.seed, "sample", count_upstream(self, lambda other: other.seed == self.seed))
-        chooser = _Weighted(key, np.array(self.weights), 0 if cursor is None else cursor[1])
+        chooser = _Weighted(
+            context.key(self, "sample"), np.array(self.weights), MixingCursor(*cursor or ()).chooser or 0
+        )
         return _Mixing(context, self.members, cursor, chooser, self.stop_on_empty)
 
 
 class _Weighted:
+    on_demand = False
+
     def __init__(self, key: int, weights: Any, position: int) -> None:
         self._key, self._weights, self.position = key, weights, position
 
@@ -102,9 +96,7 @@ class Choose(Combiner):
 
     stop_on_empty: bool
 
-    @property
-    def name(self) -> str:
-        return "choose_from_datasets"
+    name = "choose_from_datasets"
 
     def settings(self) -> dict[str, Any]:
         return {"datasets": len(self.members) - 1, "stop_on_empty_dataset": self.stop_on_empty}
@@ -113,7 +105,7 @@ class Choose(Combiner):
         return shared_spec(self.members[:-1])
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        at = None if cursor is None else cursor[1]
+        at = MixingCursor(*cursor or ()).chooser
         chooser = _Listed(context.open(self.members[-1], at), at)
         return _Mixing(context, self.members[:-1], cursor, chooser, self.stop_on_empty)
 
@@ -123,6 +115,10 @@ class _Listed:
         self._stream, self.position = stream, stream.position
         self._trail = Trail(stream.position, cursor)
         self._waiting: list[Any] = []
+
+    @property
+    def on_demand(self) -> bool:
+        return self._stream.on_demand
 
     def peek(self, count: int, alive: Any) -> Rows:
         if not self._waiting and alive.any() and (chunk := self._stream.read(count)):
@@ -146,16 +142,22 @@ class _Listed:
         self._stream.close()
 
 
-class _Mixing(Stream):
-    """The cursor is (position, the chooser's, each member's, the members found to have ended)."""
+class MixingCursor(NamedTuple):
+    position: int = 0
+    chooser: Cursor = None
+    members: Sequence[Cursor] = ()
+    # The members that were found to have ended.
+    ended: Sequence[int] = ()
 
+
+class _Mixing(Stream):
     def __init__(
         self, context: Context, members: Sequence[Node], cursor: Cursor, chooser: _Chooser, stop_on_empty: bool
     ) -> None:
-        position, _, cursors, ended = (0, None, [None] * len(members), ()) if cursor is None else cursor
+        position, _, cursors, ended = MixingCursor(*cursor or ())
         super().__init__(context.scope, position)
-        self._chooser, self._stop_on_empty, self._pacer = self._own(chooser), stop_on_empty, Pacer()
-        self._readers = [self._own(Buffered(context.open(m, at), at)) for m, at in zip(members, cursors, strict=True)]
+        self._chooser, self._stop_on_empty, self._pacer = self._own_input(chooser), stop_on_empty, Pacer()
+        self._readers = list(map(self._own_input, context.open_together(members, cursors or [None] * len(members))))
         self._alive = np.ones(len(members), bool)
         self._alive[list(ended)] = False
 
@@ -194,7 +196,8 @@ class _Mixing(Stream):
         def mark(position: int) -> Cursor:
             used = np.bincount(owners[: position - start], minlength=len(firsts)).tolist()
             cursors = [member(first + count) for member, first, count in zip(marks, firsts, used, strict=True)]
-            return (position, choice_mark(first_choice + int(turns[position - start - 1]) + 1), cursors, ended)
+            choices = first_choice + int(turns[position - start - 1]) + 1
+            return MixingCursor(position, choice_mark(choices), cursors, ended)
 
         return block, mark
 

@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.formats.columns.blocks import Block, ListBlock, StructBlock
 from feedline.formats.columns.trees import copy_arrays, copy_values
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.checkpoints.json_values import decode_value, encode_value, with_types_of
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Operator, function_name, node
-from feedline.iterators.run import probe_spec
+from feedline.iterators.plans.kinds import OneToOne, SavesValues
+from feedline.iterators.plans.nodes import node
+from feedline.iterators.plans.prose import function_name
+from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
 from feedline.iterators.runtime.transforms import Outcome, not_the_end
 from feedline.iterators.stages.calls import PAIR, Calls, unpair
+from feedline.iterators.workers.dispatch import Dispatcher
 
 
 @node
-class Scan(Operator):
+class Scan(SavesValues, OneToOne):
     initial_state: Any
     function: Callable[..., Any]
 
-    keeps_state = True
-    saves_values = True
-
-    @property
-    def name(self) -> str:
-        return "scan"
+    name = "scan"
 
     def details(self) -> dict[str, Any]:
         return {"function": function_name(self.function)}
@@ -38,15 +36,15 @@ class Scan(Operator):
     def spec(self) -> Any:
         return probe_spec(self)
 
-    def cardinality(self) -> int:
-        return self.input.cardinality()
-
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        if cursor is None:
-            upstream_cursor, state = None, self.initial_state
-        else:
-            upstream_cursor, state = cursor[0], with_types_of(self.initial_state, decode_value(cursor[1]))
-        return _Scanning(context.scope, Calls(context, self, upstream_cursor, lambda _: _Stepper(self.function, state)))
+        saved, state = ScanCursor(*cursor or ()), self.initial_state
+        stepper = _Stepper(self.function, state if cursor is None else with_types_of(state, decode_value(saved.state)))
+        return _Scanning(context.scope, Calls(context, self, saved.input, lambda _: Dispatcher(context, self, stepper)))
+
+
+class ScanCursor(NamedTuple):
+    input: Cursor = None
+    state: Any = None
 
 
 class _Stepper:
@@ -72,12 +70,12 @@ class _Stepper:
 
 
 class _Scanning(Relay):
-    """The cursor is (the input's, the state)."""
-
     def _produce(self, limit: int) -> Output | None:
         chunk = self._upstream.read(limit)
         if chunk is None:
             return None
         state_block, outputs = unpair(chunk.block)
         states, start, mark = state_block.elements(), chunk.start, chunk.mark
-        return outputs, lambda at: (mark(at), encode_value(states[at - start - 1], "The state of scan"))
+        return outputs.located(chunk.block.origins), lambda at: ScanCursor(
+            mark(at), encode_value(states[at - start - 1], "The state of scan")
+        )

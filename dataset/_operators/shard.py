@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,37 +11,30 @@ from feedline.formats.arguments import integer
 from feedline.formats.columns.blocks import Block, concatenate
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Gather, Node, Operator, node
+from feedline.iterators.plans.kinds import Partition, Selector
+from feedline.iterators.plans.nodes import Node, RandomAccess, node
 from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Labels, Output, Stream
-from feedline.iterators.stages.indexed import Gathered
+from feedline.iterators.stages.indexed import Gathered, GatheredCursor
 
 
 @node
-class Shard(Operator):
-    num_shards: int
-    index: int
+class Shard(Partition, Selector):
     drop_remainder: bool
 
-    selects = True
+    name = "shard"
+    resizable = ("num_shards", "index")
 
     def __post_init__(self) -> None:
         if self.num_shards > 1:
             refuse_unseeded_order(self.input)
 
-    @property
-    def name(self) -> str:
-        return "shard"
+    def check_child(self, child: Node) -> None:
+        refuse_unseeded_order(child)
 
     def settings(self) -> dict[str, Any]:
-        return {"num_shards": self.num_shards, "index": self.index} | self.resharded_settings()
-
-    def resharded_settings(self) -> dict[str, Any]:
-        return {"drop_remainder": self.drop_remainder}
-
-    def deals_out(self) -> tuple[int, int]:
-        return (self.num_shards, self.index)
+        return {"num_shards": self.num_shards, "index": self.index, "drop_remainder": self.drop_remainder}
 
     def cardinality(self) -> int:
         available = self.input.cardinality()
@@ -53,48 +45,38 @@ class Shard(Operator):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if not context.can_index(self.input):
             return _Sharding(context, self, cursor)
-        stream = Gathered(
-            context,
-            self.input,
-            cursor,
-            lambda inner, resources: inner.gatherer(self.input, resources),
-            first=self.index,
-            step=self.num_shards,
-            whole_rounds=self.drop_remainder,
-        )
-        stream.labels = self.labels_from(stream.labels, 0 if cursor is None else cursor[0])
+        step, whole = self.num_shards, self.drop_remainder
+        stream = Gathered(context, self, cursor, of_input=True, first=self.index, step=step, whole_rounds=whole)
+        stream.labels = self.labels_from(stream.labels, GatheredCursor(*cursor or ()).round)
         return stream
 
     def labels_from(self, upstream: Labels, round_start: int) -> Labels:
         """After an elastic resume, rounds need not begin at multiples of `num_shards`."""
         return upstream.sharded(self.num_shards, round_start % self.num_shards + self.index)
 
-    def indexable(self) -> bool:
-        return self.input.indexable()
+    def random_access(self) -> RandomAccess | None:
+        gatherer = self.gathering(lambda positions: positions * self.num_shards + self.index)
+        return (access := self.input.random_access()) and RandomAccess(gatherer, self.labels_from(access.labels, 0))
 
-    def labels(self) -> Labels:
-        return self.labels_from(self.input.labels(), 0)
 
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        gather = context.gatherer(self.input, resources)
-        return lambda positions: gather(positions * self.num_shards + self.index)
+class ShardingCursor(NamedTuple):
+    """A rank has not read to the end of the last round, but it has read past its start."""
+
+    # The input's cursor where the last round began, and that round's length.
+    anchor: Cursor = None
+    last_round: int = 0
 
 
 class _Sharding(Stream):
-    """The cursor is (the input's where the last round began, that round's length).
-
-    A rank has not read to the end of the round, but it has read past its start.
-    """
-
     def __init__(self, context: Context, stage: Shard, cursor: Cursor) -> None:
-        anchor, last_round = (None, 0) if cursor is None else cursor
+        anchor, last_round = ShardingCursor(*cursor or ())
         if stage.num_shards > 1:
-            context = context._replace(guards=(*context.guards, refuse_unseeded_order))
+            context = context._replace(guards=(*context.guards, stage.check_child))
         upstream = context.open(stage.input, anchor)
         self._round = upstream.position + last_round
         super().__init__(context.scope, self._round // stage.num_shards)
         self.labels = stage.labels_from(upstream.labels, self._round)
-        self._stage, self._upstream = stage, self._own(upstream)
+        self._stage, self._upstream = stage, self._own_input(upstream)
         self._trail, self._pacer = Trail(upstream.position, anchor), Pacer()
         self._chosen: list[Block] = []
 
@@ -114,7 +96,7 @@ class _Sharding(Stream):
         self._chosen = [chosen.slice(ready, len(chosen))] if ready < len(chosen) else []
         trail, origin = self._trail.since(self._round), self._round - (self.position + 1) * step
         self._round += ready * step
-        return chosen.slice(0, ready), lambda position: (trail(origin + position * step), step)
+        return chosen.slice(0, ready), lambda position: ShardingCursor(trail(origin + position * step), step)
 
 
 def make_shard(source: Node, num_shards: Any, index: Any, drop_remainder: Any) -> Node:

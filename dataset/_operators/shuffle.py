@@ -8,7 +8,7 @@ every slot. At the end of the input, what is left comes out in a keyed permutati
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from feedline.formats import kernels
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block, Rows
 from feedline.formats.columns.row_store import RowStore
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Operator, Reordering, count_upstream, node
+from feedline.iterators.plans.kinds import OneToOne
+from feedline.iterators.plans.nodes import Randomness, node
 from feedline.iterators.plans.permutation import permuted
-from feedline.iterators.plans.random_keys import Seed, Unseeded, derive_key
+from feedline.iterators.plans.random_keys import Seed, derive_key
 from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.pacing import MAX_ROWS
 from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream, ended_early
@@ -27,33 +28,19 @@ _MAX_STAGED_BYTES = 8 * BLOCK_BYTES
 
 
 @node
-class Reorder(Operator):
+class Reorder(OneToOne):
     """What both kinds of shuffle share."""
 
     seed: Seed
     reshuffle: bool
 
-    random = True
-
-    @property
-    def name(self) -> str:
-        return "shuffle"
+    name = "shuffle"
 
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed} | ({} if self.reshuffle else {"reshuffle_each_iteration": False})
 
-    def cardinality(self) -> int:
-        return self.input.cardinality()
-
-    def unseeded(self) -> Unseeded | None:
-        return self.seed if isinstance(self.seed, Unseeded) else None
-
-    def reorders(self) -> Reordering | None:
-        return Reordering(self.unseeded() is None, self.reshuffle)
-
-    def key(self, context: Context, kind: str) -> int:
-        number = count_upstream(self, lambda other: other.seed == self.seed)
-        return context.key(self.seed, kind, number, varies=self.reshuffle)
+    def randomness(self) -> Randomness:
+        return Randomness(self.seed, reorders=True, varies=self.reshuffle)
 
 
 @node
@@ -109,17 +96,21 @@ class _Buffer:
         return self._store.get(cells)
 
 
+class ShuffleCursor(NamedTuple):
+    position: int = 0
+    anchor: Cursor = None
+    # Where this buffer began: after 0 only if the input went on past a saved end, as when a `repeat` count was raised.
+    base: int = 0
+    # The input's length, once that is known.
+    end: int | None = None
+
+
 class _Shuffling(Stream):
-    """The cursor is (position, the input's at the anchor, where this buffer began, the input's length once known).
-
-    A buffer begins after 0 only if the input goes on past a saved end, as when a `repeat` count was raised.
-    """
-
     def __init__(self, context: Context, stage: Shuffle, cursor: Cursor) -> None:
-        position, anchor_cursor, base, end = (0, None, 0, None) if cursor is None else cursor
+        position, anchor_cursor, base, end = ShuffleCursor(*cursor or ())
         super().__init__(context.scope, position)
-        self._size, self._key = stage.buffer_size, stage.key(context, "shuffle")
-        self._upstream = self._own(context.open(stage.input, anchor_cursor))
+        self._size, self._key = stage.buffer_size, context.key(stage, "shuffle")
+        self._upstream = self._own_input(context.open(stage.input, anchor_cursor))
         self._end_was_saved = end is not None
         self._begin(base, anchor_cursor)
         if cursor is not None:
@@ -198,6 +189,6 @@ class _Shuffling(Stream):
             anchor, known = anchor_at(position), memo[0]
             if known[0] != anchor:
                 known = memo[0] = (anchor, trail(anchor))
-            return (position, known[1], base, end)
+            return ShuffleCursor(position, known[1], base, end)
 
         return mark

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import Any
 
 from feedline._operators.order_checks import warn_if_skip_leaks
 from feedline._operators.take import Take
 from feedline.formats.arguments import integer
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Gather, Node, Operator, node
-from feedline.iterators.run import spec_past_failures
-from feedline.iterators.runtime.stream import Cursor, Labels, Output, Stream
+from feedline.iterators.plans.kinds import Selector
+from feedline.iterators.plans.nodes import Node, RandomAccess, node
+from feedline.iterators.probing import spec_past_failures
+from feedline.iterators.runtime.stream import Cursor, Output, Stream
 from feedline.iterators.stages.indexed import Gathered
 
 
 @node
-class Skip(Operator):
+class Skip(Selector):
     count: int
 
-    selects = True
-
-    @property
-    def name(self) -> str:
-        return "skip"
+    name = "skip"
 
     def settings(self) -> dict[str, Any]:
         return {"count": self.count}
@@ -37,18 +33,12 @@ class Skip(Operator):
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if context.can_index(self.input):
-            return Gathered(context, self, cursor, self.gatherer)
+            return Gathered(context, self, cursor)
         return _Skipping(context, context.open(self.input, cursor), self.count)
 
-    def indexable(self) -> bool:
-        return self.input.indexable()
-
-    def labels(self) -> Labels:
-        return self.input.labels().skipping(self.count)
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        gather = context.gatherer(self.input, resources)
-        return lambda positions: gather(positions + self.count)
+    def random_access(self) -> RandomAccess | None:
+        gatherer = self.gathering(lambda positions: positions + self.count)
+        return (access := self.input.random_access()) and RandomAccess(gatherer, access.labels.skipping(self.count))
 
 
 class _Skipping(Stream):
@@ -57,7 +47,7 @@ class _Skipping(Stream):
     def __init__(self, context: Context, upstream: Stream, count: int) -> None:
         super().__init__(context.scope, max(0, upstream.position - count))
         self.labels = upstream.labels.skipping(count)
-        self._upstream, self._count = self._own(upstream), count
+        self._upstream, self._count = self._own_input(upstream), count
 
     def _produce(self, limit: int) -> Output | None:
         upstream, count = self._upstream, self._count

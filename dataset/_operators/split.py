@@ -18,8 +18,9 @@ from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.iterators.checkpoints.json_values import encode_value, identity_of
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, Operator, count_upstream, function_name, node
+from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, Operator, RandomAccess, count_upstream, node
 from feedline.iterators.plans.permutation import uniforms
+from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.random_keys import derive_key
 from feedline.iterators.runtime.stream import Chunk, Cursor, Stream
 from feedline.iterators.stages.indexed import Gathered
@@ -39,9 +40,7 @@ class Split(Operator):
         if self.key is None:
             refuse_varying_order(self.input)
 
-    @property
-    def name(self) -> str:
-        return "split"
+    name = "split"
 
     def settings(self) -> dict[str, Any]:
         return {"interval": self.interval, "seed": self.seed, "by": "position" if self.key is None else "key"}
@@ -50,14 +49,14 @@ class Split(Operator):
         return {} if self.key is None else {"function": function_name(self.key)}
 
     def cardinality(self) -> int:
-        return int(self._members_before[-1]) if self.indexable() else UNKNOWN
+        return int(self._members_before[-1]) if self.random_access() else UNKNOWN
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if self.key is not None:
             return keep_where(context, self, cursor, self._has_key)
         # Under `ignore_errors` too: a part that is shuffled by position must have the same members as one that is not.
-        if self.indexable():
-            return Gathered(context, self, cursor, self.gatherer)
+        if self.random_access():
+            return Gathered(context, self, cursor)
 
         def choose(chunk: Chunk) -> tuple[Block, Rows]:
             return chunk.block, np.flatnonzero(
@@ -67,10 +66,11 @@ class Split(Operator):
         guarded = context._replace(guards=(*context.guards, refuse_varying_order))
         return Selecting(context, cursor, lambda at: guarded.open(self.input, at), choose)
 
-    def indexable(self) -> bool:
-        return self.key is None and self.input.indexable() and not self.input.endless()
+    def random_access(self) -> RandomAccess | None:
+        indexable = self.key is None and self.input.random_access() and not self.input.endless()
+        return RandomAccess(self._gatherer) if indexable else None
 
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gather, before = context.gatherer(self.input, resources), self._members_before
 
         def gather_members(positions: Rows) -> Block:

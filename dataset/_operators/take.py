@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from feedline._operators.filter import Truth
 from feedline.formats.arguments import integer
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import INFINITE, Gather, Node, Operator, function_name, node
-from feedline.iterators.runtime.stream import Cursor, Labels, Mark, Output, Relay, Stream
-from feedline.iterators.runtime.transforms import EachElement
-from feedline.iterators.stages.calls import Calls, unpair
-from feedline.iterators.stages.indexed import ENDLESS
+from feedline.iterators.plans.nodes import INFINITE, Node, Operator, RandomAccess, node
+from feedline.iterators.plans.prose import function_name
+from feedline.iterators.runtime.stream import ENDLESS, Cursor, Mark, Output, Relay, Stream
+from feedline.iterators.stages.calls import paired_calls, unpair
 
 
 @node
 class Take(Operator):
     count: int
 
-    @property
-    def name(self) -> str:
-        return "take"
+    name = "take"
 
     def settings(self) -> dict[str, Any]:
         return {"count": self.count}
@@ -37,14 +33,8 @@ class Take(Operator):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         return _Taking(context, context.open(self.input, cursor), ENDLESS if self.count < 0 else self.count)
 
-    def indexable(self) -> bool:
-        return self.input.indexable()
-
-    def labels(self) -> Labels:
-        return self.input.labels()
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        return context.gatherer(self.input, resources)
+    def random_access(self) -> RandomAccess | None:
+        return (access := self.input.random_access()) and RandomAccess(self.gathering(), access.labels)
 
 
 class _Taking(Relay):
@@ -65,18 +55,13 @@ class _Taking(Relay):
 class TakeWhile(Operator):
     predicate: Callable[..., Any]
 
-    keeps_state = True
-
-    @property
-    def name(self) -> str:
-        return "take_while"
+    name = "take_while"
 
     def details(self) -> dict[str, Any]:
         return {"function": function_name(self.predicate)}
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        verdicts = Calls(context, self, cursor, lambda _: EachElement(Truth(self.predicate)), paired=True)
-        return _TakingWhile(context.scope, verdicts)
+        return _TakingWhile(context.scope, paired_calls(context, self, cursor, Truth(self.predicate)))
 
 
 class _TakingWhile(Relay):

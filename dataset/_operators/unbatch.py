@@ -5,21 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from feedline._operators.batch import Batch
-from feedline.formats.columns.blocks import Block
+from feedline.formats.columns.blocks import Block, join_results
 from feedline.formats.columns.unbatching import rows_of
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Operator, node
 from feedline.iterators.plans.specs import without_first_axis
 from feedline.iterators.runtime.stream import Cursor, Stream
-from feedline.iterators.runtime.transforms import join_results
 from feedline.iterators.stages.expanding import Expanding, Expansion
 
 
 @node
 class Unbatch(Operator):
-    @property
-    def name(self) -> str:
-        return "unbatch"
+    name = "unbatch"
 
     def spec(self) -> Any:
         return without_first_axis(self.input.spec())

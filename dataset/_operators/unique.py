@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,31 +11,32 @@ from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.checkpoints.json_values import decode_value, encode_value, identity_of
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Operator, node
+from feedline.iterators.plans.kinds import SavesValues
+from feedline.iterators.plans.nodes import node
 from feedline.iterators.runtime.stream import Chunk, Cursor, Output, Stream
-from feedline.iterators.runtime.transforms import EachElement
-from feedline.iterators.stages.calls import Calls, unpair
-from feedline.iterators.stages.selecting import Selecting
+from feedline.iterators.stages.calls import paired_calls, unpair
+from feedline.iterators.stages.selecting import Selecting, SelectingCursor
 
 
 @node
-class Unique(Operator):
-    saves_values = True
-
-    @property
-    def name(self) -> str:
-        return "unique"
+class Unique(SavesValues):
+    name = "unique"
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         return _FirstOfEach(context, self, cursor)
 
 
-class _FirstOfEach(Selecting):
-    """The cursor is (position, the input's, the values delivered)."""
+class UniqueCursor(NamedTuple):
+    position: int = 0
+    input: Cursor = None
+    delivered: Any = ("list",)
 
+
+class _FirstOfEach(Selecting):
     def __init__(self, context: Context, stage: Unique, cursor: Cursor) -> None:
         # Marks read the list while this stream appends to it. Its first n items are the first n elements.
-        in_order: list[Any] = [] if cursor is None else decode_value(cursor[2])
+        saved = UniqueCursor(*cursor or ())
+        in_order: list[Any] = decode_value(saved.delivered)
         seen = set(in_order)
 
         def choose(chunk: Chunk) -> tuple[Block, Rows]:
@@ -46,8 +48,8 @@ class _FirstOfEach(Selecting):
                     rows.append(row)
             return elements, np.array(rows, np.int64)
 
-        identify = EachElement(_hashable_identity)
-        super().__init__(context, cursor, lambda at: Calls(context, stage, at, lambda _: identify, paired=True), choose)
+        identified = partial(paired_calls, context, stage, function=_hashable_identity)
+        super().__init__(context, SelectingCursor(saved.position, saved.input), identified, choose)
         self._in_order = in_order
 
     def _produce(self, limit: int) -> Output | None:
@@ -55,7 +57,7 @@ class _FirstOfEach(Selecting):
         if output is None:
             return None
         (block, mark), in_order = output, self._in_order
-        return block, lambda position: (*mark(position), encode_value(in_order[:position], "An element of unique"))
+        return block, lambda at: UniqueCursor(at, mark(at).input, encode_value(in_order[:at], "An element of unique"))
 
 
 def _hashable_identity(*parts: Any) -> Any:

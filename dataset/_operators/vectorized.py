@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.columns.batching import dense_batches, make_batches
-from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock
+from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, join_results
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.stacking import types_of
 from feedline.formats.columns.trees import leaves, map_leaves
 from feedline.formats.columns.unbatching import as_kept, rows_of
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.runtime.transforms import Outcome, WholeBlockError, call_with, join_results, not_the_end
+from feedline.iterators.runtime.transforms import Outcome, WholeBlockError, call_with, not_the_end
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,9 +29,7 @@ class Window(Operator):
     drop_remainder: bool
     as_dataset: Callable[[Node], Any]
 
-    @property
-    def name(self) -> str:
-        return "window"
+    name = "window"
 
     @property
     def span(self) -> int:
@@ -62,14 +60,17 @@ class Window(Operator):
         return parts[0].build(map(self.datasets_of, parts[1]))
 
 
-class _Windowing(Stream):
-    """The cursor is the input's at the start of the last window, in a list."""
+class WindowCursor(NamedTuple):
+    # The input's cursor at the start of the last window.
+    anchor: Cursor = None
 
+
+class _Windowing(Stream):
     def __init__(self, context: Context, stage: Window, cursor: Cursor) -> None:
-        anchor = None if cursor is None else cursor[0]
+        anchor = WindowCursor(*cursor or ()).anchor
         upstream = context.open(stage.input, anchor)
         super().__init__(context.scope, upstream.position // stage.shift + (cursor is not None))
-        self._stage, self._reader = stage, self._own(Buffered(upstream, anchor))
+        self._stage, self._reader = stage, self._own_input(Buffered(upstream, anchor))
         self._trail, self._pacer = Trail(upstream.position, anchor), Pacer()
         # The rows read so far from the start of the next window on.
         self._held: list[Block] = []
@@ -100,7 +101,7 @@ class _Windowing(Stream):
         self._held = [held.slice(count * stage.shift, len(held))] if count * stage.shift < len(held) else []
         block, trail = ListBlock(windows), self._trail.since(first)
         self._pacer.finish(block, count * stage.size * held.nbytes() // len(held))
-        return block, lambda position: (trail((position - 1) * stage.shift),)
+        return block, lambda position: WindowCursor(trail((position - 1) * stage.shift))
 
 
 def make_window(source: Node, size: Any, shift: Any, stride: Any, drop: Any, as_dataset: Callable[[Node], Any]) -> Node:

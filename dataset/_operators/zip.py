@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
-from feedline.formats.columns.blocks import Block, Rows, StructBlock, tree_block
+from feedline.formats.columns.blocks import Block, Rows, tree_block
+from feedline.formats.columns.failures import failures_of, good_rows, side_by_side
 from feedline.formats.columns.trees import describe_path, leaves, with_leaves
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Gather, node
-from feedline.iterators.runtime.buffering import Buffered
-from feedline.iterators.runtime.gaps import gap_rows
+from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Gather, RandomAccess, node
 from feedline.iterators.runtime.stream import Chunk, Cursor, Output, Stream
 from feedline.iterators.stages.selecting import Selecting
 
@@ -22,9 +20,7 @@ class Zip(Combiner):
     # A tree with a leaf for each member.
     structure: Any
 
-    @property
-    def name(self) -> str:
-        return "zip"
+    name = "zip"
 
     def settings(self) -> dict[str, Any]:
         return {"keys": "".join(describe_path(path).removeprefix("element") for path, _ in leaves(self.structure))}
@@ -42,23 +38,21 @@ class Zip(Combiner):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if not context.tolerances:
             return _Zipping(context, self, cursor)
-        return Selecting(context, cursor, lambda at: _Zipping(context.acting("gap"), self, at), _whole_tuples)
+        return Selecting(context, cursor, lambda at: _Zipping(context.acting("keep"), self, at), _whole_tuples)
 
-    def indexable(self) -> bool:
-        return all(member.indexable() for member in self.members)
+    def random_access(self) -> RandomAccess | None:
+        return RandomAccess(self._gatherer) if all(member.random_access() for member in self.members) else None
 
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gathers = [context.gatherer(member, resources) for member in self.members]
-        return lambda positions: tree_block(with_leaves(self.structure, [gather(positions) for gather in gathers]))
+        return lambda positions: self.zipped([gather(positions) for gather in gathers])
+
+    def zipped(self, blocks: Sequence[Block]) -> Block:
+        return side_by_side(blocks, lambda good: tree_block(with_leaves(self.structure, good)))
 
 
 def _whole_tuples(chunk: Chunk) -> tuple[Block, Rows]:
-    gaps, blocks = [], [chunk.block]
-    while blocks:
-        block = blocks.pop()
-        blocks += block.children if isinstance(block, StructBlock) else []
-        gaps += gap_rows(block)
-    return chunk.block, np.delete(np.arange(len(chunk.block)), gaps)
+    return chunk.block, good_rows(failures_of(chunk.block))
 
 
 class _Zipping(Stream):
@@ -66,9 +60,8 @@ class _Zipping(Stream):
 
     def __init__(self, context: Context, stage: Zip, cursor: Cursor) -> None:
         super().__init__(context.scope, 0)
-        self._structure = stage.structure
-        pairs = zip(stage.members, cursor or [None] * len(stage.members), strict=True)
-        self._readers = [self._own(Buffered(context.open(member, at), at)) for member, at in pairs]
+        members = context.open_together(stage.members, cursor or [None] * len(stage.members))
+        self._stage, self._readers = stage, list(map(self._own_input, members))
         self.position = self._readers[0].position
 
     def _produce(self, limit: int) -> Output | None:
@@ -78,4 +71,4 @@ class _Zipping(Stream):
             if not limit:
                 return None
         blocks, marks = zip(*[reader.take(limit) for reader in self._readers], strict=True)
-        return tree_block(with_leaves(self._structure, blocks)), lambda position: [mark(position) for mark in marks]
+        return self._stage.zipped(blocks), lambda position: [mark(position) for mark in marks]

@@ -109,7 +109,7 @@ class Recorder(dict[Node, Meter]):
             if (meter := self.outer.get(plan) or self._children.get(plan)) is not None:
                 return meter
             opening = self.working.meters
-            if not opening or not opening[-1].stage.makes_children:
+            if not opening or not ((drawn := opening[-1].stage.randomness()) and drawn.for_children):
                 return default
             for number, stage in enumerate(stages(plan)):
                 key = (opening[-1], number, stage.name, stage.details().get("function"))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from feedline._operators.batch import Batch
 from feedline._operators.cache import Cache
+from feedline._operators.grouping import GroupByWindow
 from feedline._operators.interleave import Interleave
 from feedline._operators.map import Map, VectorizedMap
 from feedline._operators.prefetch import Prefetch
@@ -15,7 +16,8 @@ from feedline._profile.recording import Recorder, TracingMeter
 from feedline._sources.files import Files
 from feedline._sources.sequence import FromSequence
 from feedline._wording import counted, duration
-from feedline.iterators.plans.nodes import AUTOTUNE, Node, walk
+from feedline.iterators.plans.kinds import Impure, Transparent
+from feedline.iterators.plans.nodes import AUTOTUNE, Node, random_stages, walk
 from feedline.iterators.plans.parallelism import usable_cores
 
 # A reader that waits for `prefetch` for more of its time than this is held up by what lies before it.
@@ -140,7 +142,7 @@ class Diagnosis:
             yield Advice("rewrite", "Batching copies every byte. Keep elements small until then: cast after batch.")
         elif isinstance(stage, Shuffle):
             yield Advice("rewrite", "Shuffle records before decoding them, or use index=True and no buffer_size.")
-        elif stage.on_demand or "function" in stage.details():
+        elif isinstance(stage, Impure) or "function" in stage.details():
             change = "processes" if self.cause == "python" else "threads"
             text = f"{stage.name} runs on one thread. Move its slow work to a map, which can run in {change}."
             yield Advice(change, text)
@@ -179,27 +181,31 @@ class Diagnosis:
         if any(isinstance(other, Cache) and stage in walk(other) for other in walk(self._plan)):
             if not isinstance(stage, Cache):
                 yield Advice("cache", "A cache follows it, so only the first whole pass is this slow.")
-        elif isinstance(stage, Batch) or stage.endless() or stage.random or self._stage.random:
+        elif isinstance(stage, Batch) or stage.endless() or _draws(stage) or _draws(self._stage):
             return
-        elif stage.inputs or stage.on_demand:
-            random = [other for other in walk(stage) if other.random]
+        elif stage.inputs or isinstance(stage, Impure):
+            random = random_stages(stage)
             # A shuffle can move behind the cache. Random augmentation would be frozen by it.
-            if all(other.reorders() for other in random):
+            if all(drawn.reorders for _, drawn in random):
                 where = "after it, and shuffle after the cache" if random else "after it"
                 yield Advice("cache", f"If its results are the same in every epoch and fit, put .cache() {where}.")
 
     def _to_prefetch(self) -> Iterator[Advice]:
         last = self._plan
-        while last.transparent and not isinstance(last, Prefetch):
+        while isinstance(last, Transparent) and not isinstance(last, Prefetch):
             last = last.inputs[0]
         if not (isinstance(last, Prefetch) and last.buffer_size):
             yield Advice("prefetch", "End with .prefetch(), so that batches are made while the model trains.")
 
 
+def _draws(stage: Node) -> bool:
+    return any(stage is other for other, _ in random_stages(stage))
+
+
 def _read_side_by_side(stage: Interleave) -> Iterator[Advice]:
     if stage.parallelism:
         yield Advice("threads", "Read more datasets at once: raise num_parallel_calls and cycle_length of interleave.")
-    elif stage.call == "interleave":
+    elif stage.turns is not None:
         yield Advice("threads", "Read the datasets of interleave side by side: num_parallel_calls=fl.AUTOTUNE.")
-    elif stage.call == "flat_map":
+    elif not isinstance(stage.input, GroupByWindow):
         yield Advice("threads", "Replace flat_map with interleave and num_parallel_calls. That changes the order.")

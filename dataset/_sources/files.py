@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import closing
+from itertools import islice
 from typing import Any, NamedTuple
 
-from feedline._sources.paths import Paths, describe_files
-from feedline.formats.columns.blocks import BLOCK_BYTES, Block, StringBlock, StructBlock, object_array
+import numpy as np
+
+from feedline._sources.paths import Paths
+from feedline.formats.columns.blocks import BLOCK_BYTES, Block, StringBlock, object_array, tree_block
+from feedline.formats.columns.origins import pack_origins
 from feedline.formats.errors import DataLossError, InvalidArgumentError
-from feedline.formats.records.format import RecordFormat
-from feedline.formats.storage.files import path_text
+from feedline.formats.records.format import Place, RecordFormat, RecordsIterator
+from feedline.formats.storage.files import is_remote, known_version, path_text
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, beneath_transparent, node
+from feedline.iterators.plans.kinds import FileList, Source, beneath_transparent
+from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, node
 from feedline.iterators.plans.specs import TensorSpec
-from feedline.iterators.run import probe_spec
+from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.stream import Cursor, Output, Stream
-from feedline.iterators.stages.calls import PAIR
 from feedline.iterators.stages.interleaving import DEFAULT_CYCLE, Interleaving
 from feedline.iterators.workers.read_ahead import ReadAhead
 
@@ -38,17 +43,14 @@ class Reading(NamedTuple):
 
 
 @node
-class Files(Operator):
+class Files(Operator, Source):
     """The records of the files that its input names."""
 
     reading: Reading
     parallel_reads: int
 
-    takes_inputs = True
-
-    @property
-    def name(self) -> str:
-        return self.reading.call
+    def __post_init__(self) -> None:
+        self.name = self.reading.call
 
     @property
     def cycle_length(self) -> int:
@@ -102,47 +104,64 @@ def path_of(element: Any, call: str) -> str:
 
 def keyed(records: Block, places: Iterable[tuple[str, int]]) -> Block:
     """Pairs each record with its key, which is made of its file and its number there."""
-    return StructBlock(PAIR, [StringBlock(object_array([f"{path}:{number}" for path, number in places])), records])
+    return tree_block((StringBlock(object_array([f"{path}:{number}" for path, number in places])), records))
 
 
 @node
-class _OneFile(Node):
+class _OneFile(FileList):
     path: str
     reading: Reading
 
-    @property
-    def name(self) -> str:
-        return self.reading.call
+    def __post_init__(self) -> None:
+        self.name = self.reading.call
 
-    def settings(self) -> dict[str, Any]:
-        return describe_files([self.path])
+    @property
+    def paths(self) -> list[str]:
+        return [self.path]
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         return _FileStream(context, self.path, self.reading, cursor)
 
 
-class _FileStream(Stream):
-    """The cursor is (position, the format's place)."""
+class FileCursor(NamedTuple):
+    position: int = 0
+    place: Place | None = None
 
+
+class _FileStream(Stream):
     def __init__(self, context: Context, path: str, reading: Reading, cursor: Cursor) -> None:
-        position, place = (0, None) if cursor is None else cursor
+        position, place = FileCursor(*cursor or ())
         super().__init__(context.scope, position)
-        self._path, self._with_keys = path, reading.with_keys
-        if context.opened_files is not None:
-            context.opened_files.add(path)
+        self._path, self._reading = path, reading
 
         def on_damage(error: DataLossError) -> None:
             if reading.on_corrupt != "skip":
                 raise error
-            context.count_drop(f"damaged data in {path}", error, damage=True)
+            context.count_drop(f"damaged data in {path}", error)
 
-        self._records = self._own(reading.format.read(path, place, on_damage))
+        self._records = self._own(_noting_version(context, path, reading.format.read(path, place, on_damage)))
 
     def _produce(self, limit: int) -> Output | None:
         records = next(self._records, None)
         if records is None:
             return None
         (block, place_after), start = records, self.position
-        if self._with_keys:
+        first = place_after(0)[0]
+        if block.origins is None:
+            block.located(pack_origins(self._path, self._reading.format.unit, np.arange(first, first + len(block))))
+        if self._reading.with_keys:
             block = keyed(block, [(self._path, place_after(row)[0]) for row in range(len(block))])
-        return block, lambda position: (position, place_after(position - start - 1))
+        return block, lambda position: FileCursor(position, place_after(position - start - 1))
+
+
+def _noting_version(context: Context, path: str, records: RecordsIterator) -> RecordsIterator:
+    """A local file is measured just before it is opened, and a remote one by its first response."""
+    with closing(records):
+        version = None if is_remote(path) else known_version(path)
+        try:
+            first = list(islice(records, 1))
+        finally:
+            context.note_file(path, version or known_version(path))
+        while first:
+            yield first.pop()
+        yield from records

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,30 +15,27 @@ from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.formats.pickling import content_checksum
 from feedline.iterators.checkpoints.json_values import decode_value, encode_value
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Node, function_name, node
+from feedline.iterators.plans.kinds import Impure
+from feedline.iterators.plans.nodes import Node, node
+from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.specs import TensorSpec, spec_from
-from feedline.iterators.run import probe_spec
+from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.pacing import Pacer
-from feedline.iterators.runtime.stream import Cursor, Output, Stream
+from feedline.iterators.runtime.stream import Cursor, Output, PositionCursor, Stream
 from feedline.iterators.runtime.transforms import not_the_end, resumable_loop
-from feedline.iterators.stages.indexed import position_mark
 
 _READ_SECONDS = 0.01
 
 
 @node
-class FromGenerator(Node):
+class FromGenerator(Impure):
     generator: Callable[..., Iterable[Any]]
     arguments: tuple[Any, ...] = ()
     signature: Any = None
     # Generators often yield one buffer again and again.
     copies: bool = True
 
-    on_demand = True
-
-    @property
-    def name(self) -> str:
-        return "from_generator"
+    name = "from_generator"
 
     def details(self) -> dict[str, Any]:
         return {"function": function_name(self.generator)}
@@ -57,8 +54,15 @@ class FromGenerator(Node):
         return _Pulling(context, self, cursor)
 
 
+class StatefulCursor(NamedTuple):
+    """For an iterator that keeps a state. Others have a `PositionCursor`."""
+
+    position: int = 0
+    state: Any = None
+
+
 class _Pulling(Stream):
-    """The cursor is (position,), with the iterator's own state after it if it keeps one."""
+    on_demand = True
 
     def __init__(self, context: Context, plan: FromGenerator, cursor: Cursor) -> None:
         super().__init__(context.scope, 0)
@@ -69,11 +73,12 @@ class _Pulling(Stream):
             raise not_the_end(error) from error
         self._iterator: Any = iterator
         self._stateful = hasattr(self._iterator, "state_dict") and hasattr(self._iterator, "load_state_dict")
-        if cursor is not None and self._stateful and len(cursor) > 1:
-            self.position = cursor[0]
-            self._iterator.load_state_dict(decode_value(cursor[1]))
-        elif cursor is not None:
-            self.replay(cursor[0])
+        saved = StatefulCursor(*cursor or ())
+        if self._stateful and len(cursor or ()) == len(saved):
+            self.position = saved.position
+            self._iterator.load_state_dict(decode_value(saved.state))
+        else:
+            self.replay(saved.position)
 
     def close(self) -> None:
         # Dropping a generator runs its `finally` blocks, unless the user has kept it to go on with.
@@ -112,9 +117,9 @@ class _Pulling(Stream):
             state = states[position - start - 1]
             if isinstance(state, CheckpointError):
                 raise state
-            return (position, state)
+            return StatefulCursor(position, state)
 
-        return block, mark if self._stateful else position_mark
+        return block, mark if self._stateful else PositionCursor
 
     def _saved_state(self) -> Any:
         try:

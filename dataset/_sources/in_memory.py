@@ -24,9 +24,7 @@ from feedline.iterators.stages.in_memory import InMemory
 class Tensors(InMemory):
     data: Any
 
-    @property
-    def name(self) -> str:
-        return "from_tensors"
+    name = "from_tensors"
 
     def settings(self) -> dict[str, Any]:
         shapes = sorted((describe_path(path), getattr(leaf, "shape", ())) for path, leaf in leaves(self.data))
@@ -50,9 +48,7 @@ class Tensors(InMemory):
 
 @node
 class Slices(Tensors):
-    @property
-    def name(self) -> str:
-        return "from_tensor_slices"
+    name = "from_tensor_slices"
 
     def spec(self) -> Any:
         return map_leaves(_row_spec, self.data)

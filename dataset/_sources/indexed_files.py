@@ -11,11 +11,15 @@ import numpy as np
 from feedline._operators.full_shuffle import Permute
 from feedline._sources.files import Files, keyed, path_of
 from feedline.formats.columns.blocks import Block, Rows
+from feedline.formats.columns.failures import on_good_rows
+from feedline.formats.errors import DataLossError, MissingFileError
 from feedline.formats.fixed_length import FixedFraming
 from feedline.formats.records.random_access import Catalog, RecordFetcher
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, node, walk
+from feedline.iterators.plans.kinds import Transparent
+from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, RandomAccess, node, random_stages
 from feedline.iterators.run import Program
+from feedline.iterators.stages.in_memory import whole_of
 
 
 @node
@@ -26,30 +30,29 @@ class IndexedFiles(Files):
 
     def settings(self) -> dict[str, Any]:
         # It decides how `skip` and `shard` run, and so what their cursors mean.
-        return super().settings() | {"index": self.indexable()}
+        return super().settings() | {"index": self.random_access() is not None}
 
     def refresh(self) -> None:
         self.catalog.forget_changed()
 
-    def indexable(self) -> bool:
-        names = _in_any_order(self.input)
-        listed = names.indexable() and not names.endless() and not any(stage.random for stage in walk(names))
-        if not listed or self.reading.on_corrupt != "error":
-            return False
-        framing = self.catalog.framing
-        return not isinstance(framing, FixedFraming) or all(map(framing.is_plain, self._paths(names)))
+    def random_access(self) -> RandomAccess | None:
+        names, framing = _in_any_order(self.input), self.catalog.framing
+        if self.reading.on_corrupt != "error" or not names.random_access() or names.endless() or random_stages(names):
+            return None
+        plain = not isinstance(framing, FixedFraming) or all(map(framing.is_plain, self._paths(names)))
+        return RandomAccess(self._gatherer) if plain else None
 
     def cardinality(self) -> int:
-        if not self.indexable():
+        if self.random_access() is None:
             return UNKNOWN
         return sum(table.count for table in self.catalog.tables(self._paths(_in_any_order(self.input))))
 
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
+    def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         paths = self._paths(self.input, context)
-        if context.opened_files is not None:
-            context.opened_files.update(paths)
         fetcher = RecordFetcher(self.catalog, paths)
         resources.callback(fetcher.close)
+        for path, table in zip(paths, fetcher.tables, strict=True):
+            context.note_file(path, table.version)
         order = _RoundRobin([table.count for table in fetcher.tables], self.cycle_length)
         first_number = self.catalog.framing.records_before + 1
 
@@ -60,10 +63,13 @@ class IndexedFiles(Files):
                 return block
             return keyed(block, zip([paths[file] for file in files], (rows + first_number).tolist(), strict=True))
 
-        return gather
+        faults = (DataLossError, MissingFileError)
+        return lambda positions: on_good_rows(
+            np.full(len(positions), None), lambda rows: gather(positions[rows]), faults
+        )
 
     def _paths(self, names: Node, context: Context | None = None) -> list[str]:
-        block = names.whole()
+        block = whole_of(names)
         if block is None and (count := names.cardinality()):
             with ExitStack() as resources:
                 block = (context or Program(names).context(0, serial=True)).gatherer(names, resources)(np.arange(count))
@@ -72,7 +78,7 @@ class IndexedFiles(Files):
 
 def _in_any_order(names: Node) -> Node:
     """The same files, without a shuffle that does not change how many records they hold."""
-    return _in_any_order(names.inputs[0]) if isinstance(names, Permute) or names.transparent else names
+    return _in_any_order(names.inputs[0]) if isinstance(names, Permute | Transparent) else names
 
 
 class _RoundRobin:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 from feedline._operators.full_shuffle import Permute
 from feedline.formats.columns.blocks import StringBlock, object_array
-from feedline.formats.storage.files import base_name, expand_paths, file_sizes, file_versions, path_text
+from feedline.formats.storage.files import expand_paths, file_versions, path_text
 from feedline.formats.storage.urls import revealed
+from feedline.iterators.plans.kinds import FileList
 from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.random_keys import seed_argument
 from feedline.iterators.plans.specs import TensorSpec
@@ -15,31 +17,18 @@ from feedline.iterators.stages.in_memory import InMemory
 
 
 @node
-class Paths(InMemory):
-    @property
-    def name(self) -> str:
-        return "list_files"
+class Paths(InMemory, FileList):
+    name = "list_files"
 
-    @property
+    @cached_property
     def paths(self) -> list[str]:
         return [path_text(path) for path in self.block.elements()]
-
-    def settings(self) -> dict[str, Any]:
-        return describe_files(self.paths)
 
     def spec(self) -> Any:
         return TensorSpec((), str)
 
     def content_key(self) -> str:
-        return repr(file_versions(self.paths))
-
-
-def describe_files(paths: list[str]) -> dict[str, Any]:
-    sizes = file_sizes(paths)
-    listing = ", ".join(f"{base_name(path)} ({size} bytes)" for path, size in zip(paths, sizes, strict=True))
-    if len(paths) == 1:
-        return {"file": listing}
-    return {"files": len(paths), "bytes": sum(size or 0 for size in sizes), "listing": listing}
+        return repr(list(map(list, file_versions(self.paths))))
 
 
 def make_paths(filenames: Any) -> Node:

@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from feedline.formats.arguments import integer
-from feedline.formats.columns.blocks import ArrayBlock, Block
+from feedline.formats.columns.blocks import ArrayBlock, Block, Rows
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import INFINITE, Gather, Node, node
+from feedline.iterators.plans.nodes import INFINITE, Node, node
 from feedline.iterators.plans.specs import TensorSpec
 from feedline.iterators.runtime.pacing import MAX_ROWS
-from feedline.iterators.runtime.stream import Cursor, Stream
-from feedline.iterators.stages.indexed import ENDLESS, Counted
+from feedline.iterators.stages.in_memory import DirectSource
 
 _INT64 = range(-(1 << 63), 1 << 63)
 
 
 @node
-class Range(Node):
+class Range(DirectSource):
     start: int
     stop: int | None
     step: int
 
-    @property
-    def name(self) -> str:
-        return "counter" if self.stop is None else "range"
+    def __post_init__(self) -> None:
+        self.name = "counter" if self.stop is None else "range"
 
     def settings(self) -> dict[str, Any]:
         return {"start": self.start} | ({} if self.stop is None else {"stop": self.stop}) | {"step": self.step}
@@ -42,22 +38,16 @@ class Range(Node):
     def endless(self) -> bool:
         return self.stop is None
 
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        length = ENDLESS if self.stop is None else self.cardinality()
-        return Counted(context, cursor, length, lambda start, stop: self._at(np.arange(start, stop)))
-
-    def indexable(self) -> bool:
-        return True
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        return self._at
-
     def whole(self) -> Block | None:
         if self.stop is None or (length := self.cardinality()) > MAX_ROWS:
             return None
-        return ArrayBlock(np.arange(self.start, self.start + length)) if self.step == 1 else self._at(np.arange(length))
+        return (
+            self.rows_at(np.arange(length))
+            if self.step != 1
+            else ArrayBlock(np.arange(self.start, self.start + length))
+        )
 
-    def _at(self, positions: Any) -> Block:
+    def rows_at(self, positions: Rows) -> Block:
         return ArrayBlock(positions * self.step + self.start)
 
 

@@ -11,6 +11,7 @@ from feedline._sources.range import Range
 from feedline.formats.columns.trees import copy_arrays
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.pickling import content_checksum
+from feedline.iterators.plans.kinds import Source
 from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.parallelism import SERIAL
 
@@ -24,12 +25,8 @@ class _Lookup:
 
 
 @node
-class FromSequence(Map):
-    takes_inputs = True
-
-    @property
-    def name(self) -> str:
-        return "from_sequence"
+class FromSequence(Map, Source):
+    name = "from_sequence"
 
     def content_key(self) -> str:
         assert isinstance(self.function, _Lookup)

@@ -9,20 +9,29 @@ from dataclasses import field
 from itertools import islice
 from typing import Any
 
+from feedline._operators.cache import Cache
+from feedline._operators.epoch import EpochShift
+from feedline._operators.repeat import Repeat
+from feedline._operators.shard import Shard
+from feedline._operators.shuffle import Reorder
+from feedline._operators.skip import Skip
+from feedline._operators.split import Split
+from feedline._operators.take import Take
 from feedline._sources.files import Files, Reading
 from feedline.formats.errors import DataLossError, FailedPreconditionError
 from feedline.formats.records.format import OnDamage, RecordFormat
-from feedline.iterators.one_shot import OneShotIterator
+from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Node, node, walk
+from feedline.iterators.plans.kinds import Transparent
+from feedline.iterators.plans.nodes import Node, node
+from feedline.iterators.plans.placeholders import Deferred
 from feedline.iterators.runtime.stream import Cursor, Stream
-from feedline.iterators.stages.in_memory import InMemory
 
 # Given a format, paths and what to do about damage: the format to read all the files with, and a record's spec.
 Learn = Callable[[Any, Iterator[str], OnDamage], tuple[RecordFormat, Any]]
 
 # These only choose among their input's elements, or reorder them.
-_CHOOSERS = frozenset({"shuffle", "repeat", "shard", "take", "skip", "split", "cache", "with_epoch"})
+_CHOOSERS = (Reorder, Repeat, Shard, Take, Skip, Split, Cache, EpochShift, Transparent)
 # So many files with no rows are passed over before the search for columns ends; the paths may be endless.
 _MOST_FILES = 1000
 
@@ -68,11 +77,11 @@ class TableFiles(Files):
 
 def _first_paths(plan: Node) -> Generator[str, None, None]:
     """The paths as they were listed, before any shuffle or shard, so that every epoch and rank finds one schema."""
-    for stage in walk(plan):
-        if isinstance(stage, InMemory) or not (stage.transparent or stage.name in _CHOOSERS):
-            plan = stage
-            break
-    paths: OneShotIterator[Any] = OneShotIterator(plan, 0)
+    while isinstance(plan, _CHOOSERS) or (
+        isinstance(plan, Deferred) and plan.sources and not any(map(callable, plan.arguments))
+    ):
+        plan = plan.inputs[0]
+    paths: OneShotIterator[Any] = OneShotIterator(start_run(plan, 0))
     with paths:
         for path in islice(paths, _MOST_FILES):
             if isinstance(path, str | bytes | os.PathLike):

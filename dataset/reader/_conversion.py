@@ -16,11 +16,11 @@ from feedline._dataset import Dataset, _dataset
 from feedline._sources.generator import FromGenerator
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.iterator import Iterator
-from feedline.iterators.one_shot import OneShotIterator
+from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import node, walk
+from feedline.iterators.plans.nodes import Randomness, node, random_stages
 from feedline.iterators.plans.random_keys import derive_key
-from feedline.iterators.run import Program, Run
+from feedline.iterators.run import Run
 from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
 
 T = TypeVar("T")
@@ -42,9 +42,8 @@ def dataset_of(reader: AnyReader[T]) -> Dataset[T]:
 def reader_of(dataset: Dataset[T], *decorated: AnyReader[Any]) -> Reader[T]:
     """A call of the result also counts as a call of the readers that it `decorated`."""
     inherited = [count for reader in decorated if isinstance(reader, Reader) for count in reader._counts]
-    random = any(stage.random for stage in walk(dataset._plan))
     own = _Count()
-    return Reader(dataset, own, [own, *inherited] if random else [])
+    return Reader(dataset, own, [own, *inherited] if random_stages(dataset._plan) else [])
 
 
 @dataclass(eq=False)
@@ -65,9 +64,9 @@ class Reader(Generic[T_co]):
         plan, first = self.dataset._plan, self.dataset._epoch or 0
         if (caller := _caller.get()) is not None:
             entropy, epoch = caller.start(self)
-            return _Pass(Run(Program(plan, entropy), first + epoch), lambda run: None)
+            return _Pass(start_run(plan, first + epoch, entropy), lambda run: None)
         calls = max(count.calls for count in (self._own, *self._counts))
-        return _Pass(Run(Program(plan, *self._seeds), first + calls), self._follow)
+        return _Pass(start_run(plan, first + calls, *self._seeds), self._follow)
 
     def __repr__(self) -> str:
         return f"<reader of {self.dataset!r}>"
@@ -82,7 +81,7 @@ class _Pass(OneShotIterator[T_co]):
     """Tells its reader of each epoch that it starts or is restored to."""
 
     def __init__(self, run: Run, on_start: Callable[[Run], None]) -> None:
-        super().__init__(run.program.plan, run.epoch)
+        super().__init__()
         self._on_start = on_start
         self._adopt(run)
 
@@ -96,11 +95,10 @@ class _Pass(OneShotIterator[T_co]):
 class _PlainReader(FromGenerator):
     """A user's own reader. A restore replays it, so the readers that it calls must start as they did before."""
 
-    makes_children = True
+    name = "from_reader"
 
-    @property
-    def name(self) -> str:
-        return "from_reader"
+    def randomness(self) -> Randomness:
+        return Randomness(0, for_children=True)
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         caller = _Caller(context)

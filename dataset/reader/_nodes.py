@@ -7,8 +7,9 @@ from typing import Any
 from feedline._operators.batch import Batch
 from feedline.formats.columns.blocks import Block, ListBlock
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Operator, node
-from feedline.iterators.run import probe_spec
+from feedline.iterators.plans.kinds import OneToOne
+from feedline.iterators.plans.nodes import node
+from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.stream import Cursor, Relay, Stream
 
 
@@ -16,7 +17,7 @@ from feedline.iterators.runtime.stream import Cursor, Relay, Stream
 class ListBatch(Batch):
     """Batches that are plain lists of their samples."""
 
-    call: str = "reader.batch"
+    name: str = "reader.batch"
 
     def spec(self) -> Any:
         return probe_spec(self)
@@ -27,20 +28,15 @@ class ListBatch(Batch):
 
 
 @node
-class LaterCall(Operator):
+class LaterCall(OneToOne):
     """A reader that a `chain` has called before, and that now has another order and other draws."""
 
     number: int
 
-    @property
-    def name(self) -> str:
-        return "later_call"
+    name = "later_call"
 
     def settings(self) -> dict[str, Any]:
         return {"number": self.number}
-
-    def cardinality(self) -> int:
-        return self.input.cardinality()
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         return Relay(context.scope, context.below("call", self.number).open(self.input, cursor))

@@ -5,17 +5,16 @@ A block is never changed once made. `elements` hands out values that the receive
 
 from __future__ import annotations
 
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, is_dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.formats.columns.origins import origin_text
+from feedline.formats.columns.origins import NO_ORIGIN, origin_text
 from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.sizes import mean_size, size_of
 from feedline.formats.columns.trees import Branch, branch_of, copy_values
 
 Array = NDArray[Any]
@@ -26,16 +25,19 @@ BLOCK_BYTES = 1 << 20
 
 
 class Block(ABC):
-    __slots__ = ()
+    # For rows that come from a file, which file and record: see `pack_origins`.
+    origins: Rows | None = None
+    # Only a `PartialBlock` has any.
+    failures: Array | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def slice(self, start: int, stop: int) -> Block: ...
+    def _slice(self, start: int, stop: int) -> Block: ...
 
     @abstractmethod
-    def take(self, rows: Rows) -> Block: ...
+    def _take(self, rows: Rows) -> Block: ...
 
     @abstractmethod
     def elements(self) -> list[Any]:
@@ -57,7 +59,7 @@ class Block(ABC):
         """The inverse of `columns`, for other rows of this layout."""
         return ListBlock(next(columns).tolist())
 
-    def join(self, blocks: Sequence[Self]) -> Block:
+    def _join(self, blocks: Sequence[Self]) -> Block:
         """`blocks`, which have this layout, end to end."""
         return self.with_columns(map(np.concatenate, zip(*[block.columns() for block in blocks], strict=True)))
 
@@ -65,15 +67,26 @@ class Block(ABC):
         """The same elements, in a block that is not a `Selection`."""
         return self
 
+    def slice(self, start: int, stop: int) -> Block:
+        part = self._slice(start, stop)
+        return part if self.origins is None else part.located(self.origins[start:stop])
+
+    def take(self, rows: Rows) -> Block:
+        part = self._take(rows)
+        return part if self.origins is None else part.located(self.origins[rows])
+
+    def located(self, origins: Rows | None) -> Self:
+        """Gives its origins to a block that was just made."""
+        self.origins = origins
+        return self
+
     def origin(self, row: int) -> str | None:
         """The file and record that `row` came from, where that is known."""
-        return None
+        return None if self.origins is None else origin_text(int(self.origins[row]))
 
 
 class ArrayBlock(Block):
     """Elements are the slices of an array's first axis."""
-
-    __slots__ = ("array",)
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -81,10 +94,10 @@ class ArrayBlock(Block):
     def __len__(self) -> int:
         return len(self.array)
 
-    def slice(self, start: int, stop: int) -> Block:
+    def _slice(self, start: int, stop: int) -> Block:
         return ArrayBlock(self.array[start:stop])
 
-    def take(self, rows: Rows) -> Block:
+    def _take(self, rows: Rows) -> Block:
         # `take` is the quicker, but it first copies the whole of an array that is not contiguous.
         array = self.array
         return ArrayBlock(array.take(rows, axis=0) if array.flags.c_contiguous else array[rows])
@@ -98,7 +111,7 @@ class ArrayBlock(Block):
 
     def nbytes(self) -> int:
         array = self.array
-        return array.size * _mean_size(array.reshape(-1)) if array.dtype.kind == "O" else array.nbytes
+        return array.size * mean_size(array.reshape(-1)) if array.dtype.kind == "O" else array.nbytes
 
     def layout(self) -> object:
         return (self.array.dtype.str, self.array.dtype, self.array.shape[1:])
@@ -109,61 +122,48 @@ class ArrayBlock(Block):
     def with_columns(self, columns: Iterator[Array]) -> Block:
         return ArrayBlock(next(columns))
 
-    def join(self, blocks: Sequence[Self]) -> Block:
+    def _join(self, blocks: Sequence[Self]) -> Block:
         return ArrayBlock(np.concatenate([block.array for block in blocks]))
 
 
 class SpareBlock(ArrayBlock):
     """An array that nothing else will read, so that large batches may be parts of it and need not be copied."""
 
-    __slots__ = ()
-
-    def slice(self, start: int, stop: int) -> Block:
+    def _slice(self, start: int, stop: int) -> Block:
         return SpareBlock(self.array[start:stop])
 
 
 class StringBlock(Block):
-    """Elements are `bytes` or `str`, in an object array. `origins` comes from `pack_origins`."""
-
-    __slots__ = ("origins", "strings")
+    """Elements are `bytes` or `str`, in an object array."""
 
     def __init__(self, strings: Array, origins: Rows | None = None) -> None:
-        self.strings = strings
-        self.origins = origins
+        self.strings, self.origins = strings, origins
 
     def __len__(self) -> int:
         return len(self.strings)
 
-    def slice(self, start: int, stop: int) -> Block:
-        return StringBlock(self.strings[start:stop], None if self.origins is None else self.origins[start:stop])
+    def _slice(self, start: int, stop: int) -> Block:
+        return StringBlock(self.strings[start:stop])
 
-    def take(self, rows: Rows) -> Block:
-        return StringBlock(self.strings[rows], None if self.origins is None else self.origins[rows])
+    def _take(self, rows: Rows) -> Block:
+        return StringBlock(self.strings[rows])
 
     def elements(self) -> list[Any]:
         strings: list[Any] = self.strings.tolist()
         return strings
 
     def nbytes(self) -> int:
-        return len(self) * _mean_size(self.strings)
-
-    def layout(self) -> object:
-        return (StringBlock, self.origins is None)
+        return len(self) * mean_size(self.strings)
 
     def columns(self) -> list[Array]:
-        return [self.strings] if self.origins is None else [self.strings, self.origins]
+        return [self.strings]
 
     def with_columns(self, columns: Iterator[Array]) -> Block:
-        return StringBlock(next(columns), None if self.origins is None else next(columns))
-
-    def origin(self, row: int) -> str | None:
-        return None if self.origins is None else origin_text(int(self.origins[row]))
+        return StringBlock(next(columns))
 
 
 class RaggedBlock(Block):
     """Elements are arrays whose first axis varies in length."""
-
-    __slots__ = ("ragged",)
 
     def __init__(self, ragged: Ragged) -> None:
         self.ragged = ragged
@@ -171,10 +171,10 @@ class RaggedBlock(Block):
     def __len__(self) -> int:
         return len(self.ragged)
 
-    def slice(self, start: int, stop: int) -> Block:
+    def _slice(self, start: int, stop: int) -> Block:
         return RaggedBlock(self.ragged[start:stop])
 
-    def take(self, rows: Rows) -> Block:
+    def _take(self, rows: Rows) -> Block:
         return RaggedBlock(self.ragged[rows])
 
     def elements(self) -> list[Any]:
@@ -186,14 +186,12 @@ class RaggedBlock(Block):
     def layout(self) -> object:
         return (RaggedBlock, self.ragged.dtype, self.ragged.shape[1:])
 
-    def join(self, blocks: Sequence[Self]) -> Block:
+    def _join(self, blocks: Sequence[Self]) -> Block:
         return RaggedBlock(Ragged._join([block.ragged for block in blocks]))
 
 
 class ListBlock(Block):
     """Elements are any Python values, such as the results of a user's function."""
-
-    __slots__ = ("_nbytes", "items")
 
     def __init__(self, items: list[Any]) -> None:
         self.items = items
@@ -202,10 +200,10 @@ class ListBlock(Block):
     def __len__(self) -> int:
         return len(self.items)
 
-    def slice(self, start: int, stop: int) -> Block:
+    def _slice(self, start: int, stop: int) -> Block:
         return type(self)(self.items[start:stop])
 
-    def take(self, rows: Rows) -> Block:
+    def _take(self, rows: Rows) -> Block:
         items = self.items
         return type(self)([items[row] for row in rows.tolist()])
 
@@ -214,17 +212,15 @@ class ListBlock(Block):
 
     def nbytes(self) -> int:
         if self._nbytes < 0:
-            self._nbytes = len(self) * _mean_size(self.items)
+            self._nbytes = len(self) * mean_size(self.items)
         return self._nbytes
 
-    def join(self, blocks: Sequence[Self]) -> Block:
+    def _join(self, blocks: Sequence[Self]) -> Block:
         return type(self)([item for block in blocks for item in block.items])
 
 
 class KeptBlock(ListBlock):
     """Python values that will be handed out again, as from a cache. Each receiver gets its own copy."""
-
-    __slots__ = ()
 
     def elements(self) -> list[Any]:
         return [copy_values(item) for item in self.items]
@@ -233,8 +229,6 @@ class KeptBlock(ListBlock):
 class StructBlock(Block):
     """Elements are tuples or dicts, with one block for each key. There is at least one key."""
 
-    __slots__ = ("branch", "children")
-
     def __init__(self, branch: Branch, children: Sequence[Block]) -> None:
         self.branch = branch
         self.children = children
@@ -242,11 +236,11 @@ class StructBlock(Block):
     def __len__(self) -> int:
         return len(self.children[0])
 
-    def slice(self, start: int, stop: int) -> Block:
-        return StructBlock(self.branch, [child.slice(start, stop) for child in self.children])
+    def _slice(self, start: int, stop: int) -> Block:
+        return StructBlock(self.branch, [child._slice(start, stop) for child in self.children])
 
-    def take(self, rows: Rows) -> Block:
-        return StructBlock(self.branch, [child.take(rows) for child in self.children])
+    def _take(self, rows: Rows) -> Block:
+        return StructBlock(self.branch, [child._take(rows) for child in self.children])
 
     def elements(self) -> list[Any]:
         return self.branch.build_rows([child.elements() for child in self.children])
@@ -263,30 +257,27 @@ class StructBlock(Block):
     def with_columns(self, columns: Iterator[Array]) -> Block:
         return StructBlock(self.branch, [child.with_columns(columns) for child in self.children])
 
-    def join(self, blocks: Sequence[Self]) -> Block:
+    def _join(self, blocks: Sequence[Self]) -> Block:
         per_key = zip(*[block.children for block in blocks], strict=True)
-        return StructBlock(self.branch, [children[0].join(children) for children in per_key])
-
-    def origin(self, row: int) -> str | None:
-        return next(filter(None, (child.origin(row) for child in self.children)), None)
+        return StructBlock(self.branch, [children[0]._join(children) for children in per_key])
 
 
 class Selection(Block):
     """Rows of a source that stays in memory. A shuffle moves the row numbers, and the data is gathered once."""
 
-    __slots__ = ("rows", "source")
-
     def __init__(self, source: Block, rows: Rows) -> None:
         self.source = source
         self.rows = rows
+        if source.origins is not None:
+            self.origins = source.origins[rows]
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def slice(self, start: int, stop: int) -> Block:
+    def _slice(self, start: int, stop: int) -> Block:
         return Selection(self.source, self.rows[start:stop])
 
-    def take(self, rows: Rows) -> Block:
+    def _take(self, rows: Rows) -> Block:
         return Selection(self.source, self.rows[rows])
 
     def elements(self) -> list[Any]:
@@ -315,8 +306,22 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     if not _alike(blocks):
         blocks = [block.resolve() for block in blocks]
         if not _alike(blocks):
-            return ListBlock([element for block in blocks for element in block.elements()])
-    return blocks[0].join(blocks)
+            joiner = next((block for block in blocks if block.failures is not None), None)
+            if joiner is not None:
+                return joiner._join(blocks)
+            return ListBlock([element for block in blocks for element in block.elements()]).located(_origins(blocks))
+    return blocks[0]._join(blocks).located(_origins(blocks))
+
+
+def join_results(pieces: Iterable[Block]) -> Block:
+    """`concatenate` for any number of blocks, which may be empty."""
+    return concatenate([piece for piece in pieces if len(piece)] or [ListBlock([])])
+
+
+def _origins(blocks: Sequence[Block]) -> Rows | None:
+    if all(block.origins is None for block in blocks):
+        return None
+    return np.concatenate([np.full(len(one), NO_ORIGIN) if one.origins is None else one.origins for one in blocks])
 
 
 def in_turns(blocks: Sequence[Block], order: Rows) -> Block:
@@ -337,42 +342,12 @@ def tree_block(blocks: Any) -> Block:
     if branch is None:
         leaf: Block = blocks
         return leaf
-    return StructBlock(branch, [tree_block(child) for child in branch.children(blocks)])
+    children = [tree_block(child) for child in branch.children(blocks)]
+    return StructBlock(branch, children).located(
+        next((one.origins for one in children if one.origins is not None), None)
+    )
 
 
 def object_array(items: Sequence[Any]) -> Array:
     """A 1-D object array of `items`, whatever they are."""
     return np.fromiter(items, object, len(items))
-
-
-def size_of(value: Any) -> int:
-    """An estimate of the bytes that one element needs."""
-    if isinstance(value, int | float | str | bytes):
-        return sys.getsizeof(value)
-    nbytes = getattr(value, "nbytes", None)
-    if isinstance(nbytes, int):
-        if type(value) is np.ndarray:
-            return ArrayBlock(value).nbytes() if value.dtype.kind == "O" else nbytes
-        return size_of(value.values) + value.offsets.nbytes if type(value) is Ragged else nbytes
-    if isinstance(value, list):
-        return len(value) * _mean_size(value)
-    if isinstance(value, tuple | dict):
-        return sum(map(size_of, value.values() if isinstance(value, dict) else value))
-    if hasattr(value, "getbands"):
-        return int(value.width * value.height * len(value.getbands()))
-    return sys.getsizeof(value) + _attribute_bytes(value)
-
-
-def _attribute_bytes(value: Any) -> int:
-    """Of the arrays and strings that an object such as a dataclass holds directly."""
-    held = [*getattr(value, "__dict__", {}).values()]
-    if is_dataclass(value):
-        held = [getattr(value, field.name, None) for field in fields(value)]
-    return sum(size_of(item) for item in held if isinstance(item, bytes | str) or hasattr(type(item), "nbytes"))
-
-
-def _mean_size(items: Sequence[Any] | Array) -> int:
-    count = len(items)
-    if count < 16:
-        return size_of(items[-1]) if count else 0
-    return (size_of(items[0]) + size_of(items[count // 2]) + size_of(items[-1])) // 3

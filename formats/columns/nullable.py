@@ -18,8 +18,6 @@ class NullableBlock(Block):
     objects. Where there are none, `resolve` gives the plain values, and batches are cut from those.
     """
 
-    __slots__ = ("missing", "values")
-
     def __init__(self, values: Block, missing: Array) -> None:
         self.values = values
         self.missing = missing
@@ -27,10 +25,10 @@ class NullableBlock(Block):
     def __len__(self) -> int:
         return len(self.missing)
 
-    def slice(self, start: int, stop: int) -> Block:
+    def _slice(self, start: int, stop: int) -> Block:
         return NullableBlock(self.values.slice(start, stop), self.missing[start:stop])
 
-    def take(self, rows: Rows) -> Block:
+    def _take(self, rows: Rows) -> Block:
         return NullableBlock(self.values.take(rows), self.missing[rows])
 
     def elements(self) -> list[Any]:
@@ -49,8 +47,8 @@ class NullableBlock(Block):
         # Ragged values come back as a plain list, which a cache would not know to protect in here.
         return NullableBlock(as_kept(self.values.with_columns(columns)), next(columns))
 
-    def join(self, blocks: Sequence[Self]) -> Block:
-        values = self.values.join([block.values for block in blocks])
+    def _join(self, blocks: Sequence[Self]) -> Block:
+        values = self.values._join([block.values for block in blocks])
         return NullableBlock(values, np.concatenate([block.missing for block in blocks]))
 
     def resolve(self) -> Block:

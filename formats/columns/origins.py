@@ -7,6 +7,7 @@ import threading
 import numpy as np
 from numpy.typing import NDArray
 
+NO_ORIGIN = -1
 _NUMBER_BITS = 38
 _files: list[tuple[str, str]] = []
 _file_ids: dict[tuple[str, str], int] = {}
@@ -22,8 +23,10 @@ def pack_origins(path: str, unit: str, numbers: NDArray[np.int64]) -> NDArray[np
     return numbers + (file_id << _NUMBER_BITS)
 
 
-def origin_text(origin: int) -> str:
+def origin_text(origin: int) -> str | None:
     """For example "train.tfrecord, record 12"."""
+    if origin == NO_ORIGIN:
+        return None
     file_id, number = divmod(origin, 1 << _NUMBER_BITS)
     path, unit = _files[file_id]
     return f"{path}, {unit} {number}"

@@ -17,12 +17,8 @@ _LARGEST_PACKED = 1 << 14
 class PackedBlock(StringBlock):
     """Element i is the `bytes` of `data[starts[i] : starts[i] + sizes[i]]`."""
 
-    __slots__ = ("data", "sizes", "starts")
-
-    def __init__(self, data: Array, starts: Rows, sizes: Rows, origins: Rows) -> None:
-        self.data, self.starts, self.sizes, self.origins = data, starts, sizes, origins
-
-    origins: Rows
+    def __init__(self, data: Array, starts: Rows, sizes: Rows) -> None:
+        self.data, self.starts, self.sizes = data, starts, sizes
 
     @property
     def strings(self) -> Array:  # type: ignore[override]
@@ -31,13 +27,13 @@ class PackedBlock(StringBlock):
     def __len__(self) -> int:
         return len(self.starts)
 
-    def slice(self, start: int, stop: int) -> Block:
-        return PackedBlock(self.data, self.starts[start:stop], self.sizes[start:stop], self.origins[start:stop])
+    def _slice(self, start: int, stop: int) -> Block:
+        return PackedBlock(self.data, self.starts[start:stop], self.sizes[start:stop])
 
-    def take(self, rows: Rows) -> PackedBlock:
-        taken = PackedBlock(self.data, self.starts[rows], self.sizes[rows], self.origins[rows])
+    def _take(self, rows: Rows) -> PackedBlock:
+        taken = PackedBlock(self.data, self.starts[rows], self.sizes[rows])
         # A few rows must not keep the whole buffer alive.
-        return taken if 2 * len(rows) > len(self) else taken.join([taken])
+        return taken if 2 * len(rows) > len(self) else taken._join([taken])
 
     def elements(self) -> list[Any]:
         return kernels.cut_spans(self.data, self.starts, self.sizes)
@@ -48,7 +44,7 @@ class PackedBlock(StringBlock):
     def layout(self) -> object:
         return PackedBlock
 
-    def join(self, blocks: Sequence[Self]) -> PackedBlock:
+    def _join(self, blocks: Sequence[Self]) -> PackedBlock:
         """A block whose records lie end to end in a new buffer."""
         sizes = np.concatenate([block.sizes for block in blocks])
         ends = np.cumsum(sizes)
@@ -56,20 +52,20 @@ class PackedBlock(StringBlock):
         for block in blocks:
             kernels.copy_spans(block.data, block.starts, block.sizes, data, starts[first : first + len(block)])
             first += len(block)
-        return PackedBlock(data, starts, sizes, np.concatenate([block.origins for block in blocks]))
+        return PackedBlock(data, starts, sizes)
 
     def as_matrix(self) -> Array | None:
         """One row of bytes for each record, if all are equally long. If it is writable, it is the caller's to keep."""
         if not len(self) or not (size := int(self.sizes[0])) or (self.sizes != size).any():
             return None
-        block = self if (np.diff(self.starts) == size).all() else self.join([self])
+        block = self if (np.diff(self.starts) == size).all() else self._join([self])
         return block.data[block.starts[0] : block.starts[0] + len(self) * size].reshape(len(self), size)
 
     def kept(self) -> PackedBlock:
         """The same records, to be handed out any number of times."""
         data = self.data.view()
         data.flags.writeable = False
-        return PackedBlock(data, self.starts, self.sizes, self.origins)
+        return PackedBlock(data, self.starts, self.sizes).located(self.origins)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (StringBlock, (self.strings,))
@@ -80,7 +76,7 @@ def record_block(data: memoryview, starts: Rows, sizes: Rows, origins: Rows) -> 
     used = int(starts[-1] + sizes[-1])
     if used > _LARGEST_PACKED * len(starts):
         return StringBlock(object_array(kernels.cut_spans(data, starts, sizes)), origins)
-    return PackedBlock(np.frombuffer(data, np.uint8, used), starts, sizes, origins)
+    return PackedBlock(np.frombuffer(data, np.uint8, used), starts, sizes).located(origins)
 
 
 class PackedCells:
@@ -91,7 +87,7 @@ class PackedCells:
     def __init__(self) -> None:
         self._stride = self._bytes_seen = self._rows_seen = 0
         self._data = np.empty(0, np.uint8)
-        self._sizes, self._origins = np.zeros((2, 0), np.int64)
+        self._sizes = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -107,17 +103,15 @@ class PackedCells:
                 return False
             self._reshape(max(capacity, len(self)), stride)
         kernels.copy_spans(block.data, block.starts, block.sizes, self._data, cells * self._stride)
-        self._sizes[cells], self._origins[cells] = block.sizes, block.origins
+        self._sizes[cells] = block.sizes
         return True
 
     def get(self, cells: Rows) -> PackedBlock:
-        held = PackedBlock(self._data, cells * self._stride, self._sizes[cells], self._origins[cells])
-        return held.join([held])
+        held = PackedBlock(self._data, cells * self._stride, self._sizes[cells])
+        return held._join([held])
 
     def _reshape(self, capacity: int, stride: int) -> None:
         data, cells = np.empty(capacity * stride, np.uint8), np.arange(len(self))
         kernels.copy_spans(self._data, cells * self._stride, self._sizes, data, cells * stride)
         self._data, self._stride = data, stride
-        self._sizes, self._origins = (
-            np.pad(column, (0, capacity - len(cells))) for column in (self._sizes, self._origins)
-        )
+        self._sizes = np.pad(self._sizes, (0, capacity - len(cells)))

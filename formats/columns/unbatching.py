@@ -75,7 +75,10 @@ def _all_strings(items: Sequence[Any] | Any) -> bool:
 
 def as_columns(block: Block) -> Block:
     """The same elements, with small arrays of one shape and dtype stacked. They then pickle many times faster."""
-    block = block.resolve()
+    return _stacked(block.resolve()).located(block.origins)
+
+
+def _stacked(block: Block) -> Block:
     if isinstance(block, StructBlock):
         return StructBlock(block.branch, [as_columns(child) for child in block.children])
     if type(block) is not ListBlock or len(block) < 4 or len(types_of(block.items)) > 1:
@@ -98,9 +101,9 @@ def as_columns(block: Block) -> Block:
 def as_kept(block: Block) -> Block:
     """The same elements, in a block that may be handed out any number of times."""
     if isinstance(block, StructBlock):
-        return StructBlock(block.branch, [as_kept(child) for child in block.children])
+        return StructBlock(block.branch, [as_kept(child) for child in block.children]).located(block.origins)
     if isinstance(block, PackedBlock):
         return block.kept()
     if isinstance(block, SpareBlock):
-        return ArrayBlock(block.array)
-    return KeptBlock(block.items) if type(block) is ListBlock else block
+        return ArrayBlock(block.array).located(block.origins)
+    return KeptBlock(block.items).located(block.origins) if type(block) is ListBlock else block

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from feedline.formats.columns.blocks import Array, Block, Rows
 from feedline.formats.records.stream_format import StreamFormat
+from feedline.formats.storage.files import FileVersion
 
 
 class Table(Protocol):
     """Where the records of one file lie. `version` is the `file_version` that it describes."""
 
-    version: list[Any]
+    version: FileVersion
     count: int
 
     def spans(self, rows: Rows, hold: bool) -> tuple[Rows, Rows]:

@@ -85,7 +85,7 @@ class IndexFile:
                 header = json.loads(file.read(size))
                 self._adopt(header, size)
                 whole = file.seek(0, os.SEEK_END) == self._start + 8 * (self.count + 1)
-                return bool(whole and header["file"] == self.version[1:])
+                return bool(whole and header["file"] == list(self.version[1:]))
         except (*_OUT_OF_REACH, struct.error, ValueError, LookupError, TypeError):
             return False
 

@@ -109,7 +109,7 @@ class RecordFetcher:
             raise missing(self.paths[number]) from None
         try:
             status = os.fstat(file.fileno())
-            if [status.st_size, status.st_mtime_ns] != self.tables[number].version[1:]:
+            if (status.st_size, status.st_mtime_ns) != self.tables[number].version[1:]:
                 raise self._changed(number)
             return kernels.read_spans(file.fileno(), *_merged(starts, sizes), out) == len(out)
         finally:

@@ -91,7 +91,7 @@ class StreamFormat(RecordFormat):
                     if isinstance(records, Spans):
                         block = record_block(records.data, records.starts, records.sizes, origins)
                     else:
-                        block = self._block(records, origins)
+                        block = self._block(records).located(origins)
                     yield Records(block, partial(_place_after, passed, found.within, found.ends))
                     passed += count
 
@@ -113,8 +113,8 @@ class StreamFormat(RecordFormat):
                 passed += len(found.ends)
         return ends
 
-    def _block(self, records: Array, origins: Rows) -> Block:
-        return StringBlock(records, origins)
+    def _block(self, records: Array) -> Block:
+        return StringBlock(records)
 
     def _scan_file(self, path: str, *start: int) -> Generator[Found | Dropped, None, None]:
         try:

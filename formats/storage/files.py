@@ -10,7 +10,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -26,6 +26,15 @@ AnyPath = str | bytes | os.PathLike[Any]
 
 # A cache saves the identities of its files. This is how it finds their secrets again, if the process was given them.
 _secret_urls: dict[str, Url] = {}
+
+
+class FileVersion(NamedTuple):
+    """Changes when a file is written again. The size and the stamp are None for a missing file."""
+
+    # Holds no secrets, and can be passed back in as a path.
+    identity: str
+    size: int | None
+    stamp: int | str | None
 
 
 def path_text(path: Any) -> str:
@@ -180,7 +189,7 @@ def file_sizes(paths: Sequence[AnyPath]) -> list[int | None]:
     """None for a file that is missing, or whose server does not say. Remote files are looked up together."""
     names = [path_text(path) for path in paths]
     entries = iter(remote.find_all([Url.parse(name) for name in names if is_url(name)]))
-    return [getattr(next(entries), "size", None) if is_url(name) else _local_version(name)[1] for name in names]
+    return [getattr(next(entries), "size", None) if is_url(name) else _local_size(name) for name in names]
 
 
 def file_identity(path: AnyPath) -> str:
@@ -188,30 +197,51 @@ def file_identity(path: AnyPath) -> str:
     return Url.parse(name).identity() if is_url(name := path_text(path)) else os.path.abspath(name)
 
 
-def file_version(path: AnyPath) -> list[Any]:
-    """`[identity, size, stamp]`: JSON without secrets that changes when a file is written again.
-
-    The size and the stamp are None for a missing file. The identity can be passed back in as `path`.
-    """
+def file_version(path: AnyPath) -> FileVersion:
     if not is_url(name := path_text(path)):
         return _local_version(name)
     url = _secret_urls.get(name) or Url.parse(name)
     if url.lost_secrets:
-        return [revealed(name), None, None]
-    return [url.identity(), *remote.version(url)]
+        return FileVersion(revealed(name), None, None)
+    return FileVersion(url.identity(), *remote.version(url))
 
 
-def file_versions(paths: Sequence[AnyPath]) -> list[list[Any]]:
+def file_versions(paths: Sequence[AnyPath]) -> list[FileVersion]:
     """`file_version` of each, with remote files looked up in parallel."""
     return map_in_parallel(file_version, paths) if any(map(is_remote, paths)) else list(map(file_version, paths))
 
 
-def _local_version(path: str) -> list[Any]:
+def are_current(versions: Sequence[FileVersion]) -> bool:
+    """Some web servers tell no size before the whole file has been sent."""
+    pairs = zip(versions, file_versions([version.identity for version in versions]), strict=True)
+    return all(now == then or (now.stamp is not None and now == then._replace(size=None)) for then, now in pairs)
+
+
+def known_version(path: str) -> FileVersion:
+    """`file_version` without a request: for a URL, what its latest listing or response said."""
+    if not is_url(path):
+        return _local_version(path)
+    identity = Url.parse(path).identity()
+    return FileVersion(identity, *remote.last_seen.get(identity, (None, None)))
+
+
+def known_sizes(paths: Sequence[str]) -> list[int | None]:
+    return [known_version(path).size if is_url(path) else _local_size(path) for path in paths]
+
+
+def _local_size(path: str) -> int | None:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return None
+
+
+def _local_version(path: str) -> FileVersion:
     try:
         status = os.stat(path)
     except OSError:
-        return [path, None, None]
-    return [os.path.abspath(path), status.st_size, status.st_mtime_ns]
+        return FileVersion(path, None, None)
+    return FileVersion(os.path.abspath(path), status.st_size, status.st_mtime_ns)
 
 
 def base_name(path: AnyPath) -> str:

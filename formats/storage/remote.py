@@ -26,6 +26,9 @@ _WORTH_LISTING = 64
 _NAMES_AT_ONCE = 1 << 16
 _WILDCARD = re.compile(r"[*?[]")
 
+# The size and the tag of each file that was matched or opened, so that checkpoints and caches need not ask again.
+last_seen: dict[str, tuple[int | None, str | None]] = {}
+
 
 def _store(url: Url) -> Store:
     if url.lost_secrets:
@@ -64,7 +67,15 @@ def find_all(urls: Sequence[Url]) -> list[Entry | None]:
             known |= {url: listing.get(url.name) for url in folders[folder]}
     others = list(dict.fromkeys(url for url in urls if url not in known))
     known.update(zip(others, map_in_parallel(find, others), strict=True))
+    for url, entry in known.items():
+        if entry is not None and not entry.is_folder:
+            _noted(url, entry)
     return [known[url] for url in urls]
+
+
+def _noted(url: Url, entry: Entry) -> Url:
+    last_seen[url.identity()] = (entry.size, None)
+    return url
 
 
 def _listing_if_allowed(folder: Url) -> dict[str, Entry] | None:
@@ -93,7 +104,9 @@ def size(url: Url) -> int:
 
 
 def open_file(url: Url) -> BinaryIO:
-    return cast(BinaryIO, RemoteFile(url, _ask("open", url, lambda store: store.open(url))))
+    handle = _ask("open", url, lambda store: store.open(url))
+    last_seen[url.identity()] = (handle.size, handle.tag)
+    return cast(BinaryIO, RemoteFile(url, handle))
 
 
 @contextlib.contextmanager
@@ -131,8 +144,9 @@ def _matches(url: Url, entry: Entry | None, given: Url) -> list[Url]:
         return [url]
     source = "" if url == given else f" (from {given!r})"
     if entry is not None:
-        names = without_indexes(sorted(inner.name for inner in entries(url, recursive=True) if not inner.is_folder))
-        if found := [url.child(name) for name in names if all(map(is_data_name, name.split("/")))]:
+        files = {inner.name: inner for inner in entries(url, recursive=True) if not inner.is_folder}
+        names = [name for name in without_indexes(sorted(files)) if all(map(is_data_name, name.split("/")))]
+        if found := [_noted(url.child(name), files[name]) for name in names]:
             return found
         raise MissingFileError(f"the folder {url!r}{source} holds no data files")
     if has_braces(url.path):
@@ -164,7 +178,8 @@ def _glob(folder: Url, parts: list[str]) -> list[Url]:
     listed = entries(folder, recursive=part == "**")
     names = [(entry, (unquote(entry.name) if folder.is_web else entry.name).split("/")) for entry in listed]
     if part == "**" or not rest:
-        return [folder.child(entry.name) for entry, name in names if not entry.is_folder and _fits(name, parts)]
+        files = [entry for entry, name in names if not entry.is_folder and _fits(name, parts)]
+        return [_noted(folder.child(entry.name), entry) for entry in files]
     inner = [folder.child(entry.name) for entry, name in names if entry.is_folder and _fits(name, [part])]
     return [url for found in map_in_parallel(lambda url: _glob(url, rest), inner) for url in found]
 

@@ -1,22 +1,34 @@
-"""The saved form of an iterator: a flat, versioned dict of plain JSON with a checksum."""
+"""The saved form of an iterator: a flat, versioned dict of plain JSON with a checksum.
+
+torch's distributed checkpoints load a state into a fresh one key by key, and look inside lists that hold dicts. So
+every version of a kind has the same keys, and what varies from state to state is made of lists.
+"""
 
 from __future__ import annotations
 
 import json
+import marshal
 import os
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.formats import kernels
 from feedline.formats.errors import CheckpointError
 from feedline.formats.storage.files import atomic_write, path_text, read_bytes
 
-VERSION = 1
+VERSION = 2
 State = dict[str, Any]
 PathArgument = str | os.PathLike[str]
 
 canonical_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+
+
+class RunCursor(NamedTuple):
+    """A state's "cursor", once an element has been delivered. Version 1 had the stream's alone."""
+
+    position: int | None = 0
+    stream: Any = None
 
 
 def seal(kind: str, fields: State) -> State:
@@ -28,11 +40,11 @@ class Sealer:
     """`seal` for states that differ only in their cursor, as at every step of an epoch. The rest is encoded once."""
 
     def __init__(self, kind: str, fields: State) -> None:
-        self._rest = seal(kind, {key: value for key, value in fields.items() if key != "cursor"})
+        self.fields = fields
+        self._rest = marshal.dumps(seal(kind, fields))
 
     def __call__(self, cursor: Any) -> State:
-        state = self._rest.copy()
-        state["pipeline"], state["seeds"] = state["pipeline"].copy(), state["seeds"].copy()
+        state: State = marshal.loads(self._rest)
         state["cursor"], state["checksum"] = kernels.copy_cursor(cursor, state["checksum"])
         return state
 

@@ -3,57 +3,36 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Literal, NamedTuple
 
 from feedline.formats.columns.blocks import Block, Rows
-from feedline.formats.errors import CheckpointError, WorkerError
-from feedline.iterators.plans.nodes import Gather, Node, stages
+from feedline.formats.columns.failures import Failure, PartialBlock
+from feedline.formats.storage.files import FileVersion
+from feedline.iterators.plans.kinds import Elementwise, Selector, is_impure
+from feedline.iterators.plans.nodes import Gather, Node, count_upstream, stages, unseeded_tokens
 from feedline.iterators.plans.parallelism import usable_cores
-from feedline.iterators.plans.random_keys import Seed, Unseeded, derive_key
+from feedline.iterators.plans.random_keys import Unseeded, derive_key
+from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.stats import Meter
-from feedline.iterators.runtime.stream import Cursor, Stream
-from feedline.iterators.runtime.transforms import WholeBlockError
+from feedline.iterators.runtime.stream import Cursor, InBulk, Stream
+from feedline.iterators.runtime.transforms import Tolerance
 
 logger = logging.getLogger("feedline")
 
 
-class Shared:
-    """What all the streams of one iterator share."""
-
-    def __init__(self, meters: dict[Node, Meter], *, serial: bool = False) -> None:
-        self.meters = meters
-        # Only one element is wanted, so no threads or processes are started.
-        self.serial = serial
-        # The plan holds a generator, so nothing may be read before it is asked for.
-        self.on_demand = serial
-        # A gather asked for too few elements to keep a map's workers busy.
-        self.short_of_work = False
-
-
-class Tolerance(NamedTuple):
-    """The errors that an `ignore_errors` downstream lets functions drop."""
-
-    exceptions: tuple[type[BaseException], ...]
-    max_errors: int | None
-    warns: bool
-    # Inside a member of a `zip`, a function leaves a gap instead. Where one cannot reach the `zip`, it must raise.
-    action: Literal["drop", "gap", "raise"] = "drop"
-
-    def covers(self, error: BaseException) -> bool:
-        never = WorkerError | CheckpointError | WholeBlockError
-        return isinstance(error, self.exceptions) and not isinstance(error, never)
-
-
 class Context(NamedTuple):
-    shared: Shared
     scope: Scope
     epoch: int
     entropy: int
     seeds: dict[Unseeded, int]
+    # Of every stage that `stats()` lists, and of the one that is being opened.
+    meters: dict[Node, Meter]
     meter: Meter
+    # Only what is asked for is read, and no threads or processes are started.
+    serial: bool = False
     # The pass of each `repeat` and the number of each interleaved child on the way here.
     path: tuple[object, ...] = ()
     repeats: int = 0
@@ -62,58 +41,62 @@ class Context(NamedTuple):
     tolerances: tuple[Tolerance, ...] = ()
     # Checks that stages downstream make of each dataset that a user's function returns.
     guards: tuple[Callable[[Node], None], ...] = ()
-    # Where a cache downstream learns which files were read.
-    opened_files: set[str] | None = None
+    # Each is told the version of every file that is opened.
+    file_watchers: tuple[Callable[[str, FileVersion], object], ...] = ()
+    # Tells the stage that chooses positions that it asked for too few to keep a map's workers busy.
+    ask_for_more: Callable[[], None] = lambda: None
 
     def open(self, plan: Node, cursor: Cursor) -> Stream:
         """Opens `plan`, and has its work counted in `stats()`."""
-        context = self if not self.leaves_gaps or plan.elementwise or plan.selects else self.acting("raise")
-        meter = self.shared.meters.get(plan)
-        if meter is None:
-            return plan.open(context, cursor)
-        stream = plan.open(context._replace(meter=meter), cursor)
-        stream.meter = meter
+        keeps_rows = not self.keeps_failures or isinstance(plan, Elementwise | Selector)
+        context = self if keeps_rows else self.acting("raise")
+        if (meter := self.meters.get(plan)) is None:
+            stream = plan.open(context, cursor)
+        else:
+            stream = plan.open(context._replace(meter=meter), cursor)
+            stream.meter = meter
+        stream.on_demand |= self.serial
         return stream
+
+    def open_together(self, members: Sequence[Node], cursors: Sequence[Cursor]) -> Iterator[Buffered]:
+        """Opens datasets that are read side by side. The caller closes each."""
+        beside_a_generator = any(map(is_impure, members))
+        for member, cursor in zip(members, cursors, strict=True):
+            stream = self.open(member, cursor)
+            yield Buffered(
+                InBulk(self.scope, stream) if beside_a_generator and not stream.on_demand else stream, cursor
+            )
 
     def gatherer(self, plan: Node, resources: ExitStack) -> Gather:
         """Random access to an indexable `plan`, counted in `stats()`, until `resources` is closed."""
-        meter = self.shared.meters.get(plan)
+        access, meter = plan.random_access(), self.meters.get(plan)
+        assert access is not None
         if meter is None:
-            return plan.gatherer(self, resources)
-        gather = plan.gatherer(self._replace(meter=meter), resources)
+            return access.gatherer(self, resources)
+        gather = access.gatherer(self._replace(meter=meter), resources)
 
         def counted(positions: Rows) -> Block:
             began = meter.begin()
             block = gather(positions)
-            meter.record(began, len(block))
+            meter.record(began, len(block.good if isinstance(block, PartialBlock) else block))
             return block
 
         return counted
 
-    @property
-    def leaves_gaps(self) -> bool:
-        return bool(self.tolerances) and self.tolerances[-1].action == "gap"
-
-    def acting(self, action: Literal["gap", "raise"]) -> Context:
-        changed = [old if old.action == "raise" else old._replace(action=action) for old in self.tolerances]
-        return self._replace(tolerances=tuple(changed))
-
     def may_overlap(self, stage: Node) -> bool:
         """Whether `stage` may take a thread unasked. In an interleave's many children, it would not pay."""
-        return self.ahead and not self.shared.on_demand and stage in self.shared.meters and usable_cores() > 1
+        return self.ahead and stage in self.meters and not is_impure(stage) and usable_cores() > 1
 
     def can_index(self, plan: Node) -> bool:
         """Functions that drop elements move the positions of the rest."""
-        return not self.tolerances and plan.indexable()
+        return not self.tolerances and plan.random_access() is not None
 
     def entering(self, plan: Node, pinned: list[int] | None = None) -> Context:
         """Prepares to run a whole plan. `pinned` holds the seeds of its unseeded nodes that never reshuffle."""
-        in_order = stages(plan)
-        if any(stage.on_demand for stage in in_order):
-            self.shared.on_demand = True
-        tokens = unseeded_tokens(plan) + [token for stage in in_order if (token := stage.children_seed())]
-        if not tokens:
+        unseeded = [drawn for stage in stages(plan) if (drawn := stage.randomness()) and drawn.unseeded]
+        if not unseeded:
             return self
+        tokens = unseeded_tokens(plan) + [drawn.unseeded for drawn in unseeded if drawn.unseeded and drawn.for_children]
         seeds = {token: derive_key(self.entropy, number) for number, token in enumerate(tokens)}
         if pinned is not None:
             seeds.update(zip([token for token in tokens if token.pinned], pinned, strict=True))
@@ -122,16 +105,36 @@ class Context(NamedTuple):
     def below(self, *step: object) -> Context:
         return self._replace(path=(*self.path, step))
 
-    def key(self, seed: Seed, *parts: object, varies: bool = True) -> int:
-        """A stage's random key. Unless `varies` is false, each epoch, pass and child gets another."""
-        value = self.seeds[seed] if isinstance(seed, Unseeded) else seed
-        return derive_key(value, parts, self.epoch, self.path) if varies else derive_key(value, parts)
+    def key(self, stage: Node, purpose: str, *more: object) -> int:
+        """A random stage's key. If its randomness varies, each epoch, pass and child gets another."""
+        drawn = stage.randomness()
+        assert drawn is not None
+        parts = (purpose, count_upstream(stage, lambda other: other.randomness().seed == drawn.seed), *more)
+        seed = self.seeds[drawn.unseeded] if drawn.unseeded else drawn.seed
+        return derive_key(seed, parts, self.epoch, self.path) if drawn.varies else derive_key(seed, parts)
 
-    def tolerates(self, error: BaseException, dropped: int) -> bool:
-        """Whether a stage that has dropped `dropped` elements may drop one more for `error`."""
-        covering = [tolerance for tolerance in self.tolerances if tolerance.covers(error)]
+    def watched_by(self, watcher: Callable[[str, FileVersion], object]) -> Context:
+        return self._replace(file_watchers=(*self.file_watchers, watcher))
+
+    def note_file(self, path: str, version: FileVersion) -> None:
+        for watcher in self.file_watchers:
+            watcher(path, version)
+
+    @property
+    def keeps_failures(self) -> bool:
+        return bool(self.tolerances) and self.tolerances[-1].action == "keep"
+
+    def acting(self, action: Literal["keep", "raise"]) -> Context:
+        changed = [old if old.action == "raise" else old._replace(action=action) for old in self.tolerances]
+        return self._replace(tolerances=tuple(changed))
+
+    def drops(self, failure: Failure, dropped: int) -> bool:
+        """Logs and counts `failure` if a stage that has dropped `dropped` elements may drop this one too."""
+        error = failure.error
+        covering = [tolerance for tolerance in self.tolerances if failure.place and tolerance.covers(error)]
         limits = [tolerance.max_errors for tolerance in covering if tolerance.action != "raise"]
         if any(limit is None or dropped < limit for limit in limits):
+            self.count_drop(str(failure.place), error, loud=any(tolerance.warns for tolerance in self.tolerances))
             return True
         if limits:
             error.add_note(f"ignore_errors has reached max_errors: this stage has dropped {dropped} elements already")
@@ -142,17 +145,6 @@ class Context(NamedTuple):
             )
         return False
 
-    def count_drop(self, what: str, error: BaseException, *, damage: bool = False) -> None:
+    def count_drop(self, what: str, error: BaseException, *, loud: bool = True) -> None:
         self.meter.dropped += 1
-        quiet = self.tolerances and not any(tolerance.warns for tolerance in self.tolerances)
-        level = logging.DEBUG if quiet and not damage else logging.WARNING
-        logger.log(level, "Dropped %s: %s: %s", what, type(error).__name__, error)
-
-
-def pinned_seeds(plan: Node) -> list[int]:
-    """The seeds that were drawn when the dataset was built."""
-    return [seed.token for seed in unseeded_tokens(plan) if seed.pinned]
-
-
-def unseeded_tokens(plan: Node) -> list[Unseeded]:
-    return list(dict.fromkeys(token for stage in stages(plan) if (token := stage.unseeded())))
+        logger.log(logging.WARNING if loud else logging.DEBUG, "Dropped %s: %s: %s", what, type(error).__name__, error)

@@ -1,85 +1,159 @@
-"""A plan in words: for people, and as the fingerprint that ties a checkpoint to its pipeline."""
+"""What ties a checkpoint or a cache to its pipeline: each stage's name and settings, as data of bounded size."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
-from difflib import SequenceMatcher
-from typing import Any
+from base64 import b64decode, b64encode
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-from feedline.formats.errors import CheckpointError
-from feedline.iterators.plans.nodes import Node, stages
+from feedline.formats.storage.files import FileVersion, base_name, known_sizes
+from feedline.iterators.plans.kinds import FileList, Transparent, elastic_stages
+from feedline.iterators.plans.nodes import Node, Operator, stages, walk
+from feedline.iterators.plans.random_keys import Unseeded
 
-# Arguments are cut here, so that many files or features do not make a large checkpoint.
-_LONGEST = 240
-
-
-def describe(stage: Node) -> str:
-    return _call(stage.name, stage.details() | stage.settings())
-
-
-def chain(plan: Node) -> str:
-    """The plan as users would write it."""
-    calls = []
-    while plan.inputs and not plan.takes_inputs:
-        calls.append(describe(plan))
-        plan = plan.inputs[0]
-    name, _, arguments = describe(plan).partition("(")
-    inputs = "".join(f"{chain(source)}, " for source in plan.inputs)
-    return ".".join([f"{name}({inputs}{arguments}".replace(", )", ")"), *reversed(calls)])
+# Longer values, and the settings or file names beyond these many characters, are kept as digests.
+_LONGEST_VALUE = 80
+_LONGEST_STAGE = 320
+_LONGEST_NAMES = 120
+_OTHERS = "other settings"
 
 
-def elastic_stages(plan: Node) -> int:
-    """How many stages, from the end back to the last `shard`, an elastic resume may resize. 0 if it is not elastic."""
-    count = 0
-    while plan.resharded_settings() is not None:
-        count += not plan.transparent
-        if plan.deals_out():
-            return count
-        plan = plan.inputs[0]
-    return 0
+class SavedStage(NamedTuple):
+    name: str
+    settings: dict[str, Any]
+
+    def as_lists(self) -> list[Any]:
+        return [self.name, *self.settings.items()]
+
+    @staticmethod
+    def from_lists(saved: Sequence[Any]) -> SavedStage:
+        return SavedStage(saved[0], dict(saved[1:]))
 
 
-def fingerprint(plan: Node, *, elastic: bool = True) -> list[str]:
-    """One line for each stage that has a bearing on the stream."""
-    relevant = _relevant(plan)
-    fixed = len(relevant) - (elastic_stages(plan) if elastic else 0)
+@dataclass(frozen=True)
+class Growable:
+    """A setting that a restore lets grow. None has no limit."""
+
+    value: int | None
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    def covers(self, saved: Any) -> bool:
+        return self.value is None or (isinstance(saved, int) and self.value >= saved)
+
+
+class FileSizes:
+    """The sizes of a plan's listed files: as they were known at the start, or as each was when first opened."""
+
+    def __init__(self, plan: Node, measure: Callable[[list[str]], list[int | None]] = known_sizes) -> None:
+        paths = [path for stage in walk(plan) if isinstance(stage, FileList) for path in stage.paths]
+        self.by_path = dict(zip(paths, measure(paths), strict=True))
+        self.changes = 0
+        self._opened: set[str] = set()
+
+    def note(self, path: str, version: FileVersion) -> None:
+        if path in self.by_path and path not in self._opened:
+            self._opened.add(path)
+            if self.by_path[path] != version.size:
+                self.by_path[path] = version.size
+                self.changes += 1
+
+    def checksum(self) -> int | None:
+        sizes = list(self.by_path.values())
+        return None if None in sizes else checksum(repr(sizes))
+
+
+def saved_stages(plan: Node) -> list[tuple[Node, dict[str, Any]]]:
+    """Each stage that has a bearing on the stream, with the settings that not even an elastic resume may change."""
+    elastic = elastic_stages(plan)
+    relevant = all_settings(plan)
+    for stage, settings in relevant[len(relevant) - sum(not isinstance(one, Transparent) for one in elastic) :]:
+        assert isinstance(stage, Operator)
+        for key in stage.resizable or ():
+            del settings[key]
+    return relevant
+
+
+def all_settings(plan: Node) -> list[tuple[Node, dict[str, Any]]]:
+    return [(stage, dict(stage.settings())) for stage in stages(plan) if not isinstance(stage, Transparent)]
+
+
+def fingerprint(relevant: list[tuple[Node, dict[str, Any]]], sizes: Mapping[str, int | None]) -> list[SavedStage]:
+    """It reads no file: one whose size is not in `sizes` is known by its name alone."""
     return [
-        _call(stage.name, stage.settings() if number < fixed else stage.resharded_settings() or {})
-        for number, stage in enumerate(relevant)
+        SavedStage(stage.name, listing_settings(stage.paths, list(map(sizes.get, stage.paths))))
+        if isinstance(stage, FileList)
+        else SavedStage(stage.name, plain_settings(settings))
+        for stage, settings in relevant
     ]
 
 
-def check_fingerprint(plan: Node, saved: Sequence[str], current: Sequence[str]) -> None:
-    relevant = _relevant(plan)
-    if len(saved) == len(current):
-        for stage, before, now in zip(relevant, saved, current, strict=True):
-            if not stage.accepts(before, now):
-                raise _mismatch([before], [now], stage)
-        return
-    changes = SequenceMatcher(None, saved, current, autojunk=False).get_opcodes()
-    _, start, stop, new_start, new_stop = next(change for change in changes if change[0] != "equal")
-    raise _mismatch(saved[start:stop], current[new_start:new_stop], None)
+def child_digest(plan: Node) -> int:
+    """Stands for a dataset that a function made. A digest cannot tell what has grown, so that is left out."""
+    parts = [
+        (stage.name, list(map(base_name, stage.paths)) if isinstance(stage, FileList) else _fixed(settings))
+        for stage, settings in all_settings(plan)
+    ]
+    return checksum(repr(parts))
+
+
+def _fixed(settings: dict[str, Any]) -> list[str]:
+    return [f"{key}={value}" for key, value in settings.items() if not isinstance(value, Growable)]
+
+
+def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    kept, others, room = {}, [], _LONGEST_STAGE
+    for key, value in settings.items():
+        plain = _plain(value)
+        room -= len(f"{key}{plain}")
+        if room >= 0:
+            kept[str(key)] = plain
+        else:
+            others.append(f"{key}={plain}")
+    return kept | {_OTHERS: f"#{digest(repr(others))}"} if others else kept
+
+
+def _plain(value: Any) -> Any:
+    """What every JSON parser keeps exactly stays as it is, and the rest becomes text."""
+    value = value.value if isinstance(value, Growable) else None if isinstance(value, Unseeded) else value
+    if len(text := str(value)) > _LONGEST_VALUE:
+        return f"{text[:_LONGEST_VALUE]}... #{digest(text)}"
+    items = value if type(value) is list else [value]
+    exact = all(
+        item is None or type(item) in (bool, str) or (type(item) is int and abs(item) < 2**53) for item in items
+    )
+    return value if exact else text
+
+
+def listing_settings(paths: Sequence[str], sizes: Sequence[int | None]) -> dict[str, Any]:
+    """Base names only, so that the data may move. The first few are there for people."""
+    names = list(map(base_name, paths))
+    shown = max(1, bisect_right(list(accumulate(len(name) + 8 for name in names[:16])), _LONGEST_NAMES))
+    settings = {
+        "files": len(names),
+        "bytes": sum(filter(None, sizes)),
+        "first": [[name, size] for name, size in zip(names[:shown], sizes, strict=False)],
+        "digest": digest(repr((names, list(sizes)))),
+    }
+    if None in sizes:
+        settings["unsized"] = b64encode(zlib.compress(bytes(size is None for size in sizes))).decode()
+    return settings
+
+
+def sized_in(listing: Mapping[str, Any], paths: Sequence[str]) -> list[str]:
+    """Those of `paths` whose size is part of `listing`."""
+    unsized = zlib.decompress(b64decode(listing["unsized"])) if "unsized" in listing else b""
+    return [path for number, path in enumerate(paths) if number >= len(unsized) or not unsized[number]]
+
+
+def checksum(text: str) -> int:
+    return zlib.crc32(text.encode("utf-8", "surrogatepass"))
 
 
 def digest(text: str) -> str:
-    return f"{zlib.crc32(text.encode('utf-8', 'surrogatepass')):08x}"
-
-
-def _relevant(plan: Node) -> list[Node]:
-    return [stage for stage in stages(plan) if not stage.transparent]
-
-
-def _call(name: str, arguments: dict[str, Any]) -> str:
-    text = ", ".join(f"{key}={value}" for key, value in arguments.items())
-    return f"{name}({text if len(text) <= _LONGEST else f'{text[:_LONGEST]}... #{digest(text)}'})"
-
-
-def _mismatch(saved: Sequence[str], current: Sequence[str], stage: Node | None) -> CheckpointError:
-    advice = "Build the pipeline as it was, on the same data, or start without this checkpoint."
-    if stage is not None and stage.deals_out():
-        advice += " The shards can change only where nothing but maps, batching and prefetch follows shard."
-    return CheckpointError(
-        f"The checkpoint is of another pipeline or other data: it has {'.'.join(saved) or 'nothing'} "
-        f"where this one has {'.'.join(current) or 'nothing'}. {advice}"
-    )
+    return f"{checksum(text):08x}"

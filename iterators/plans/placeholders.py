@@ -12,7 +12,7 @@ import numpy as np
 from feedline.formats.columns.trees import leaves, map_leaves
 from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Node, node, stages
+from feedline.iterators.plans.nodes import Node, Randomness, node, stages
 from feedline.iterators.plans.random_keys import Unseeded
 from feedline.iterators.plans.specs import TensorSpec, common_spec
 from feedline.iterators.runtime.stream import Cursor, Stream
@@ -89,15 +89,11 @@ def placeholder(dtype: Any, shape: Iterable[int | None] | None = None, name: str
 class Deferred(Node):
     """A call that was given a placeholder, and is made when that is fed."""
 
-    call: str
+    name: str
     build: Callable[..., Node]
     sources: tuple[Node, ...]
     arguments: tuple[Any, ...]
     known_spec: Any = None
-
-    @property
-    def name(self) -> str:
-        return self.call
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -109,8 +105,8 @@ class Deferred(Node):
     def details(self) -> dict[str, Any]:
         return {"fed by": self.placeholders()}
 
-    def unseeded(self) -> Unseeded | None:
-        return next((argument for argument in self.arguments if isinstance(argument, Unseeded)), None)
+    def randomness(self) -> Randomness | None:
+        return next((Randomness(argument) for argument in self.arguments if isinstance(argument, Unseeded)), None)
 
     def placeholders(self) -> list[Placeholder]:
         return [leaf for _, leaf in leaves(self.arguments) if isinstance(leaf, Placeholder)]

@@ -50,6 +50,10 @@ class Buffered:
         self._chunks: deque[Chunk] = deque()
         self._trail = Trail(stream.position, cursor)
 
+    @property
+    def on_demand(self) -> bool:
+        return self.stream.on_demand
+
     def read_more(self, limit: int) -> int:
         """Reads once, and returns how many rows that added. 0 is the end."""
         chunk = self.stream.read(limit)

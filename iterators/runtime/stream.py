@@ -20,10 +20,14 @@ from feedline.iterators.runtime.cancellation import Cancelled, Scope
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stats import Meter
 
-# Nested sequences of JSON scalars. None is the beginning.
+# Nested sequences of JSON scalars: named tuples when a mark makes them, and lists once saved. None is the beginning.
 Cursor = Any
 Mark = Callable[[int], Cursor]
 Output = tuple[Block, Mark]
+
+
+# A length that no stream reaches.
+ENDLESS = 1 << 62
 
 
 class Chunk(NamedTuple):
@@ -62,7 +66,13 @@ class Closeable(Protocol):
     def close(self) -> None: ...
 
 
+class Input(Closeable, Protocol):
+    @property
+    def on_demand(self) -> bool: ...
+
+
 _Resource = TypeVar("_Resource", bound=Closeable)
+_Input = TypeVar("_Input", bound=Input)
 
 
 class Stream:
@@ -70,6 +80,8 @@ class Stream:
 
     labels = Labels()
     meter: Meter | None = None
+    # Whether it pulls from users' code that may wait or have side effects. It is then asked only for what is needed.
+    on_demand = False
     _surplus: Chunk | None = None
     _failure: tuple[Exception, TracebackType | None] | None = None
     _ended = False
@@ -78,13 +90,14 @@ class Stream:
         self.position = position
         self._scope = scope
         self._resources: list[Closeable] = []
+        self._inputs: list[Input] = []
 
     def _produce(self, limit: int) -> Output | None:
         """The next elements, at least one, or None at the end.
 
         `limit` is how many are wanted. Fewer will do, and more are kept for later, but a stage that has no workers
-        asks a generator for no more than `limit` outputs need. If it fails part of the way, it returns what it has and
-        calls `_fail_next`, or lets its input raise again.
+        asks an `on_demand` input for no more than `limit` outputs need. If it fails part of the way, it returns what it
+        has and calls `_fail_next`, or lets its input raise again.
         """
         raise NotImplementedError
 
@@ -128,6 +141,12 @@ class Stream:
         self._resources.append(resource)
         return resource
 
+    def _own_input(self, upstream: _Input) -> _Input:
+        """Has `upstream` closed with this stream, which is `on_demand` while any of its inputs is."""
+        self._inputs.append(upstream)
+        self.on_demand = self.on_demand or upstream.on_demand
+        return self._own(upstream)
+
     def _fail_next(self, error: Exception) -> None:
         self._failure = (error, error.__traceback__)
 
@@ -151,6 +170,8 @@ class Stream:
             self._ended = True
             self.close()
             return None
+        if self._inputs:
+            self.on_demand = True in [upstream.on_demand for upstream in self._inputs]
         block, mark = output
         return Chunk(block, self.position, self.position + count, mark)
 
@@ -160,12 +181,32 @@ class Relay(Stream):
 
     def __init__(self, scope: Scope, upstream: Stream) -> None:
         super().__init__(scope, upstream.position)
-        self._upstream = self._own(upstream)
+        self._upstream = self._own_input(upstream)
         self.labels = upstream.labels
 
     def _produce(self, limit: int) -> Output | None:
         chunk = self._upstream.read(limit)
         return chunk and (chunk.block, chunk.mark)
+
+
+class InBulk(Relay):
+    """Reads whole blocks, however few elements it is asked for, so that a generator beside it does not slow it."""
+
+    def __init__(self, scope: Scope, upstream: Stream) -> None:
+        super().__init__(scope, upstream)
+        self._pacer = Pacer()
+
+    def _produce(self, limit: int) -> Output | None:
+        output = super()._produce(limit if self.on_demand else max(limit, self._pacer.start()))
+        if output is not None:
+            self._pacer.finish(output[0])
+        return output
+
+
+class PositionCursor(NamedTuple):
+    """The cursor of a source that can start anywhere."""
+
+    position: int = 0
 
 
 def ended_early(found: int, expected: int) -> CheckpointError:

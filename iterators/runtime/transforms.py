@@ -1,15 +1,22 @@
-"""Transforms: what a stage does to a block, free of any stream state, so that any worker can do it."""
+"""Transforms: what a stage does to a block. Most hold no state, so that any worker can do it, and do it again."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, concatenate
+from feedline.formats.columns.blocks import (
+    ArrayBlock,
+    Block,
+    ListBlock,
+    StringBlock,
+    StructBlock,
+    join_results,
+)
 from feedline.formats.columns.trees import copy_arrays
-from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.errors import CheckpointError, InvalidArgumentError, WorkerError
 from feedline.iterators.runtime.aliasing import is_kept_elsewhere
 
 # The results of the rows before the first that failed, and that row's error.
@@ -20,6 +27,20 @@ Transform = Callable[[Block, Sequence[int]], Outcome]
 
 class WholeBlockError(InvalidArgumentError):
     """No one element is at fault, so `ignore_errors` has none to drop."""
+
+
+class Tolerance(NamedTuple):
+    """The errors that an `ignore_errors` downstream lets functions drop."""
+
+    exceptions: tuple[type[BaseException], ...]
+    max_errors: int | None
+    warns: bool
+    # In a member of a `zip`, a failure keeps its row until the `zip` drops it. One that cannot get there must raise.
+    action: Literal["drop", "keep", "raise"] = "drop"
+
+    def covers(self, error: BaseException) -> bool:
+        never = WorkerError | CheckpointError | WholeBlockError
+        return isinstance(error, self.exceptions) and not isinstance(error, never)
 
 
 class Result(NamedTuple):
@@ -48,10 +69,6 @@ class Job(NamedTuple):
             results, error = self.transform(block.slice(row, len(block)), labels[row:])
             pieces.append(results)
         return Result(join_results(pieces), failures)
-
-
-def join_results(pieces: Iterable[Block]) -> Block:
-    return concatenate([piece for piece in pieces if len(piece)] or [ListBlock([])])
 
 
 @dataclass(eq=False)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
-from feedline.formats.columns.blocks import Block
+from feedline.formats.columns.blocks import Block, join_results
+from feedline.formats.columns.failures import until_failure
 from feedline.iterators.plans.context import Context
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Output, Stream
-from feedline.iterators.runtime.transforms import join_results
 
 
 class Batching(Stream):
@@ -26,7 +27,7 @@ class Batching(Stream):
     ) -> None:
         super().__init__(context.scope, -(-reader.position // size))
         self._call, self._size, self._drop_remainder, self._batched = call, size, drop_remainder, batched
-        self._reader, self._pacer = self._own(reader), Pacer()
+        self._reader, self._pacer = self._own_input(reader), Pacer()
 
     def _produce(self, limit: int) -> Output | None:
         reader, size = self._reader, self._size
@@ -36,26 +37,17 @@ class Batching(Stream):
             return None
         start, first = self.position, reader.position
         rows, mark = reader.take(count)
-        try:
-            batches = self._batched(rows, size)
-        except Exception:
-            batches = None
-        if batches is None:
-            batches = self._one_by_one(rows)
+        pieces, error = until_failure(partial(self._batches, rows), 0, -(-count // size))
+        batches = join_results(pieces)
+        if error is not None:
+            origin = f", which starts at {place}" if (place := rows.origin(len(batches) * size)) else ""
+            error.add_note(f"while running {self._call}() on batch {start + len(batches)}{origin}")
+            if not pieces:
+                raise error
+            self._fail_next(error)
         self._pacer.finish(batches)
         return batches, lambda position: mark(first + min((position - start) * size, count))
 
-    def _one_by_one(self, rows: Block) -> Block:
-        """Finds the batch at fault, so that those before it are delivered."""
-        batches: list[Block] = []
-        for first in range(0, len(rows), self._size):
-            try:
-                batches.append(self._batched(rows.slice(first, first + self._size), self._size))
-            except Exception as error:
-                origin = f", which starts at {place}" if (place := rows.origin(first)) else ""
-                error.add_note(f"while running {self._call}() on batch {self.position + len(batches)}{origin}")
-                if not batches:
-                    raise
-                self._fail_next(error)
-                break
-        return join_results(batches)
+    def _batches(self, rows: Block, first: int, last: int) -> Block:
+        whole = not first and last * self._size >= len(rows)
+        return self._batched(rows if whole else rows.slice(first * self._size, last * self._size), self._size)

@@ -1,32 +1,38 @@
-"""The stream that runs a transform over its input. Every stage that calls users' code is built on it."""
+"""Running a transform over a stage's input. Every stage that calls users' code is built on it."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.formats.columns.blocks import Block, Rows, StructBlock
+from feedline.formats.columns.failures import Failure, failures_of, good_rows, with_failures
 from feedline.formats.columns.trees import Branch
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.fingerprint import describe
-from feedline.iterators.plans.nodes import Gather, Operator
-from feedline.iterators.plans.parallelism import SERIAL, Parallelism
-from feedline.iterators.runtime.gaps import AroundGaps, with_gaps
+from feedline.iterators.plans.kinds import Elementwise
+from feedline.iterators.plans.nodes import Gather, Operator, RandomAccess
 from feedline.iterators.runtime.stream import Chunk, Cursor, Labels, Mark, Output, Stream
-from feedline.iterators.runtime.transforms import Job, Result, Transform
-from feedline.iterators.workers.dispatch import Dispatcher
+from feedline.iterators.runtime.transforms import EachElement, Result, Transform
+from feedline.iterators.workers.dispatch import Dispatcher, Dispatching
 
 PAIR = Branch(tuple, (0, 1))
-_FROM_A_TRANSFORM = "_feedline_from_a_transform"
+
+
+class DroppingCursor(NamedTuple):
+    position: int = 0
+    input: Cursor = None
+    dropped: int = 0
 
 
 class Calls(Stream):
-    """Gives the transform's results, or with `paired`, a block of the inputs and the results.
+    """Gives the results of a dispatcher, or with `paired`, a block of the inputs and the results.
 
-    The cursor is the input's. Under `ignore_errors` it is (position, the input's, elements dropped).
+    The cursor is the input's, and under `ignore_errors` a `DroppingCursor`.
     """
 
     def __init__(
@@ -34,28 +40,19 @@ class Calls(Stream):
         context: Context,
         stage: Operator,
         cursor: Cursor,
-        make_transform: Callable[[Labels], Transform],
-        parallelism: Parallelism = SERIAL,
+        make_dispatcher: Callable[[Labels], Dispatching],
         *,
         paired: bool = False,
     ) -> None:
         self._context, self._stage, self._paired = context, stage, paired
-        position, self._dropped = 0, 0
-        if context.tolerances and cursor is not None:
-            position, cursor, self._dropped = cursor
-        upstream = context.open(stage.input, cursor)
-        super().__init__(context.scope, position if context.tolerances else upstream.position)
-        self._upstream = self._own(upstream)
-        self.labels = upstream.labels
-        droppable = tuple(kind for tolerance in context.tolerances for kind in tolerance.exceptions)
-        transform = make_transform(upstream.labels)
-        self._job = Job(AroundGaps(transform) if context.leaves_gaps else transform, droppable)
-        self._dispatcher = self._own(
-            Dispatcher(context, self._job, parallelism, describe(stage) if parallelism else "")
-        )
+        saved = DroppingCursor(*cursor or ()) if context.tolerances else DroppingCursor(input=cursor)
+        upstream = context.open(stage.input, saved.input)
+        super().__init__(context.scope, saved.position if context.tolerances else upstream.position)
+        self._upstream, self._dropped, self.labels = self._own_input(upstream), saved.dropped, upstream.labels
+        self._dispatcher = self._own(make_dispatcher(upstream.labels))
 
     def discard(self, count: int) -> Mark | None:
-        if self._context.tolerances or self._stage.keeps_state or self._upstream.position != self.position:
+        if self._context.tolerances or self._upstream.position != self.position:
             return super().discard(count)
         mark = self._upstream.discard(count)
         self.position = self._upstream.position
@@ -66,78 +63,93 @@ class Calls(Stream):
             chunk, result = work
             if not result.failures and not self._context.tolerances:
                 return self._with_inputs(chunk.block, result.block), chunk.mark
-            if output := self._without_failures(chunk, result):
+            if output := self._past_failures(chunk, result):
                 return output
             if self._failure is not None:
                 raise self._failure[0]
         return None
 
-    def _without_failures(self, chunk: Chunk, result: Result) -> Output | None:
-        dropped_before, end = self._dropped, len(chunk.block)
+    def _past_failures(self, chunk: Chunk, result: Result) -> Output | None:
+        """Drops the failures that it may, and ends the chunk at the first that it may not."""
+        context, failures = self._context, failures_of(chunk.block)
         dropped: list[int] = []
         for row, error in result.failures:
-            place = place_of(self._stage, self._upstream.labels.of(chunk.start + row), chunk.block, row)
-            if not self._context.tolerates(error, self._dropped):
-                error.add_note(f"while running {place}")
-                self._fail_next(error)
-                end = row
+            failure = _failure(self._stage, error, self._upstream.labels.of(chunk.start + row), chunk.block, row)
+            if not context.drops(failure, self._dropped + len(dropped)):
+                self._fail_next(failure.to_raise())
+                failures = failures[:row]
                 break
-            self._context.count_drop(place, error)
-            self._dropped += 1
+            failures[row] = failure
             dropped.append(row)
-        rows = np.delete(np.arange(end), dropped)
-        block = result.block.slice(0, len(rows))
-        if dropped and self._context.leaves_gaps:
-            block, rows = with_gaps(block, rows, end), np.arange(end)
+        dropped_before, self._dropped, rows = self._dropped, self._dropped + len(dropped), good_rows(failures)
+        inputs = chunk.block if len(rows) == len(chunk.block) else chunk.block.take(rows)
+        block = self._with_inputs(inputs, result.block.slice(0, len(rows)))
+        if context.keeps_failures:
+            block, rows = with_failures(block, failures), np.arange(len(failures))
         if not len(rows):
             return None
-        block = self._with_inputs(chunk.block.take(rows), block) if self._paired else block
-        if not self._context.tolerances:
-            return block, chunk.mark
         start, first, upstream_mark = self.position, chunk.start, chunk.mark
 
         def mark(position: int) -> Cursor:
             row = int(rows[position - start - 1])
-            return (position, upstream_mark(first + row + 1), dropped_before + bisect_right(dropped, row))
+            return DroppingCursor(position, upstream_mark(first + row + 1), dropped_before + bisect_right(dropped, row))
 
-        return block, mark
+        return block, mark if context.tolerances else upstream_mark
 
     def _with_inputs(self, inputs: Block, results: Block) -> Block:
-        return StructBlock(PAIR, [inputs, results]) if self._paired else results
+        return (StructBlock(PAIR, [inputs, results]) if self._paired else results).located(inputs.origins)
+
+
+def paired_calls(context: Context, stage: Operator, cursor: Cursor, function: Callable[..., Any]) -> Calls:
+    """Each element beside what `function` gives for it. `unpair` takes the blocks apart."""
+    return Calls(context, stage, cursor, lambda _: Dispatcher(context, stage, EachElement(function)), paired=True)
 
 
 def unpair(block: Block) -> tuple[Block, Block]:
-    """The inputs and the results in a block from a paired `Calls`."""
     assert isinstance(block, StructBlock)
-    return block.children[0], block.children[1]
+    return block.children[0].located(block.origins), block.children[1]
 
 
-def place_of(stage: Operator, label: int, block: Block, row: int) -> str:
-    origin = block.origin(row)
+class Transforming(Elementwise):
+    """An operator that a transform defines. It gets workers, `ignore_errors` and random access from here."""
+
+    def transform(self, context: Context, labels: Labels) -> Transform:
+        raise NotImplementedError
+
+    def dispatcher(self, context: Context, labels: Labels) -> Dispatcher:
+        return Dispatcher(context, self, self.transform(context, labels))
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return Calls(context, self, cursor, partial(self.dispatcher, context))
+
+    def random_access(self) -> RandomAccess | None:
+        access = self.input.random_access()
+        return access and RandomAccess(partial(self._gatherer, access.labels), access.labels)
+
+    def _gatherer(self, labels: Labels, context: Context, resources: ExitStack) -> Gather:
+        gather = context.gatherer(self.input, resources)
+        dispatcher = resources.enter_context(closing(self.dispatcher(context._replace(ahead=False), labels)))
+
+        def transformed(positions: Rows) -> Block:
+            block, labelled = gather(positions), labels.of(positions)
+            result = dispatcher.run(block, labelled)
+            if dispatcher.is_short_of_work(len(block)):
+                context.ask_for_more()
+            if not result.failures and block.failures is None:
+                return result.block.located(block.origins)
+            failures, end = failures_of(block), len(block)
+            for row, error in result.failures:
+                failures[row] = _failure(self, error, labelled[row], block, row)
+                if not any(tolerance.covers(error) for tolerance in context.tolerances):
+                    end = row
+                    break
+            rows = good_rows(failures[:end])
+            return with_failures(result.block.slice(0, len(rows)).located(block.take(rows).origins), failures)
+
+        return transformed
+
+
+def _failure(stage: Operator, error: Exception, label: int, block: Block, row: int) -> Failure:
+    origin = block.slice(row, row + 1).origin(0)
     function = stage.details().get("function", "")
-    return f"{stage.name}({function}) on element {label}" + (f" ({origin})" if origin else "")
-
-
-def transform_gatherer(
-    context: Context, stage: Operator, resources: ExitStack, transform: Transform, parallelism: Parallelism = SERIAL
-) -> Gather:
-    """Random access through a transform."""
-    gather, labels = context.gatherer(stage.input, resources), stage.input.labels()
-    dispatcher = Dispatcher(context, Job(transform), parallelism, describe(stage))
-    resources.callback(dispatcher.close)
-
-    def transformed(positions: Rows) -> Block:
-        block, labelled = gather(positions), labels.of(positions)
-        results, failures = dispatcher.run(block, labelled)
-        for row, error in failures:
-            error.add_note(f"while running {place_of(stage, labelled[row], block, row)}")
-            vars(error)[_FROM_A_TRANSFORM] = True
-            raise error
-        return results
-
-    return transformed
-
-
-def came_from_a_transform(error: Exception) -> bool:
-    """Whether a gather failed in a function or a decoder, and so not in a source or a `batch`."""
-    return _FROM_A_TRANSFORM in vars(error)
+    return Failure(error, f"{stage.name}({function}) on element {label}" + (f" ({origin})" if origin else ""))

@@ -4,31 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.formats.columns.blocks import Block
+from feedline.formats.columns.blocks import Block, join_results
+from feedline.formats.columns.failures import until_failure
 from feedline.formats.errors import CheckpointError
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import Operator
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Output, Stream
-from feedline.iterators.runtime.transforms import join_results
 
 # The rows of all the elements of a block, and how many each element gave.
 Expansion = tuple[Block, Any]
 
 
+class ExpandingCursor(NamedTuple):
+    position: int = 0
+    # Before the element in progress, and how many of its rows were delivered.
+    input: Cursor = None
+    delivered: int = 0
+
+
 class Expanding(Stream):
-    """The cursor is (position, the input's before the element in progress, that element's rows delivered)."""
+    """Gives the rows that `expand` makes of its input's blocks."""
 
     def __init__(self, context: Context, stage: Operator, cursor: Cursor, expand: Callable[[Block], Expansion]) -> None:
-        position, upstream_cursor, delivered = (0, None, 0) if cursor is None else cursor
+        position, upstream_cursor, delivered = ExpandingCursor(*cursor or ())
         super().__init__(context.scope, position - delivered)
-        self._shared, self._call, self._expand = context.shared, stage.name, expand
-        self._reader = self._own(Buffered(context.open(stage.input, upstream_cursor), upstream_cursor))
+        self._call, self._expand = stage.name, expand
+        self._reader = self._own_input(Buffered(context.open(stage.input, upstream_cursor), upstream_cursor))
         self._pacer, self._rows_each = Pacer(), 1.0
         if delivered:
             first = self._reader.position
@@ -42,9 +49,7 @@ class Expanding(Stream):
 
     def _produce(self, limit: int) -> Output | None:
         reader = self._reader
-        while count := reader.fill(
-            self._pacer.start(1 if self._shared.on_demand else math.ceil(limit / self._rows_each))
-        ):
+        while count := reader.fill(self._pacer.start(1 if reader.on_demand else math.ceil(limit / self._rows_each))):
             start, first = self.position, reader.position
             elements, upstream_mark = reader.take(count)
             rows, lengths = self._expanded(elements, first)
@@ -60,20 +65,16 @@ class Expanding(Stream):
 
         def mark(position: int) -> Cursor:
             element = int(np.searchsorted(ends, position - start))
-            return (position, upstream_mark(first + element), position - start - int(ends[element] - lengths[element]))
+            delivered = position - start - int(ends[element] - lengths[element])
+            return ExpandingCursor(position, upstream_mark(first + element), delivered)
 
         return rows, mark
 
     def _expanded(self, elements: Block, first: int) -> Expansion:
-        try:
-            return self._expand(elements)
-        except Exception:
-            blocks = []
-        for number in range(len(elements)):
-            try:
-                blocks.append(self._expand(elements.slice(number, number + 1))[0])
-            except Exception as error:
-                error.add_note(f"while running {self._call}() on element {first + number}")
-                self._fail_next(error)
-                break
-        return join_results(blocks), list(map(len, blocks))
+        pieces, error = until_failure(lambda start, stop: self._expand(elements.slice(start, stop)), 0, len(elements))
+        lengths = np.concatenate([np.arange(0), *[counts for _, counts in pieces]])
+        if error is not None:
+            origin = f" ({place})" if (place := elements.origin(len(lengths))) else ""
+            error.add_note(f"while running {self._call}() on element {first + len(lengths)}{origin}")
+            self._fail_next(error)
+        return join_results(rows for rows, _ in pieces), lengths

@@ -1,29 +1,46 @@
-"""The node for elements that are all in memory, on which arrays, lists of files and windows are built."""
+"""Sources whose elements follow from their positions alone: numbers, and what is in memory."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from feedline.formats.columns.blocks import Block, Selection
+from feedline.formats.columns.blocks import Block, Rows, Selection
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Gather, Node, node
+from feedline.iterators.plans.kinds import Source
+from feedline.iterators.plans.nodes import INFINITE, Node, RandomAccess, node
 from feedline.iterators.plans.specs import spec_of
-from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.runtime.stream import ENDLESS, Cursor, PositionCursor, Stream
 from feedline.iterators.stages.indexed import Counted
 
 
+class DirectSource(Source):
+    """A subclass gives `cardinality` and `rows_at`."""
+
+    def rows_at(self, positions: Rows) -> Block:
+        raise NotImplementedError
+
+    def whole(self) -> Block | None:
+        """Every element at once, if that costs little."""
+        return None
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        length = ENDLESS if (count := self.cardinality()) == INFINITE else count
+        position = PositionCursor(*cursor or ()).position
+        return Counted(context, position, length, lambda start, stop: self.rows_at(np.arange(start, stop)))
+
+    def random_access(self) -> RandomAccess:
+        return RandomAccess(lambda context, resources: self.rows_at)
+
+
 @node
-class InMemory(Node):
-    """Elements that are all at hand, in a block that may be handed out any number of times."""
+class InMemory(DirectSource):
+    """Elements in a block that may be handed out any number of times."""
 
     block: Block
 
-    @property
-    def name(self) -> str:
-        return "elements"
+    name = "elements"
 
     def settings(self) -> dict[str, Any]:
         return {"count": len(self.block)}
@@ -34,14 +51,13 @@ class InMemory(Node):
     def cardinality(self) -> int:
         return len(self.block)
 
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        return Counted(context, cursor, len(self.block), lambda a, b: Selection(self.block, np.arange(a, b)))
-
-    def indexable(self) -> bool:
-        return True
-
-    def gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        return lambda positions: Selection(self.block, positions)
+    def rows_at(self, positions: Rows) -> Block:
+        return Selection(self.block, positions)
 
     def whole(self) -> Block | None:
         return self.block
+
+
+def whole_of(plan: Node) -> Block | None:
+    """For plans that need no stream. Their cursor is a `PositionCursor`."""
+    return plan.whole() if isinstance(plan, DirectSource) else None

@@ -4,38 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.formats.columns.blocks import Block, Rows, in_turns
+from feedline.formats.columns.failures import NOT_RUN, good_rows
 from feedline.formats.errors import CheckpointError
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import digest
-from feedline.iterators.plans.nodes import INFINITE, Gather, Node, walk
+from feedline.iterators.plans.kinds import Transparent
+from feedline.iterators.plans.nodes import INFINITE, Node, Operator, RandomAccess, walk
 from feedline.iterators.plans.parallelism import BYTE_BUDGET
 from feedline.iterators.runtime.pacing import Pacer
-from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream, ended_early
-from feedline.iterators.stages.calls import came_from_a_transform
-
-ENDLESS = 1 << 62
-
-
-def position_mark(position: int) -> Cursor:
-    return (position,)
+from feedline.iterators.runtime.stream import ENDLESS, Cursor, Mark, Output, PositionCursor, Stream, ended_early
 
 
 class Counted(Stream):
-    """A source that can start anywhere. `rows(start, stop)` gives its elements, and cursors start with the position."""
+    """A source that can start anywhere. `rows(start, stop)` gives its elements."""
 
     def __init__(
         self,
         context: Context,
-        cursor: Cursor,
+        position: int,
         length: int,
         rows: Callable[[int, int], Block],
-        mark: Mark = position_mark,
+        mark: Mark = PositionCursor,
     ) -> None:
-        super().__init__(context.scope, 0 if cursor is None else cursor[0])
+        super().__init__(context.scope, position)
         self._length, self._rows, self._mark = length, rows, mark
         if self.position > length:
             raise ended_early(length, self.position)
@@ -49,73 +45,106 @@ class Counted(Stream):
         return (self._rows(self.position, stop), self._mark) if stop > self.position else None
 
 
-class Gathered(Stream):
-    """Gathers positions `first`, `first + step` and so on of a plan.
+class GatheredCursor(NamedTuple):
+    """It is the same for every `first`."""
 
-    The cursor is (where the next round of `step` begins, elements dropped, a digest of what positions mean). It is
-    the same for every `first`.
-    """
+    # Where the next round of `step` begins.
+    round: int = 0
+    dropped: int = 0
+    # A digest of the lengths that decide what each position holds.
+    meaning: str | None = None
+
+
+class Gathered(Stream):
+    """Gathers positions `first`, `first + step` and so on of the stage, or with `of_input` of its input."""
 
     def __init__(
         self,
         context: Context,
-        plan: Node,
+        stage: Operator,
         cursor: Cursor,
-        make_gather: Callable[[Context, ExitStack], Gather],
         *,
+        of_input: bool = False,
         first: int = 0,
         step: int = 1,
         whole_rounds: bool = False,
     ) -> None:
-        self._round: int = 0 if cursor is None else cursor[0]
-        self._dropped: int = 0 if cursor is None else cursor[1]
-        super().__init__(context.scope, self._round // step - self._dropped)
-        self._context, self._name, self._first, self._step = context, plan.name, first, step
-        length = plan.cardinality()
+        plan, saved = stage.input if of_input else stage, GatheredCursor(*cursor or ())
+        super().__init__(context.scope, saved.round // step - saved.dropped)
+        self._context, self._first, self._step = context, first, step
+        self._round, self._dropped = saved.round, saved.dropped
+        length, access = plan.cardinality(), _access(plan)
         self._length = ENDLESS if length == INFINITE else length
         if whole_rounds:
             self._length -= max(0, self._length - self._round) % step
-        self.labels = plan.labels()
-        self._meaning = digest(str([stage.lengths_that_matter() for stage in walk(plan) if not stage.transparent]))
-        if cursor is not None and cursor[2] != self._meaning:
+        self.labels = access.labels
+        measured = [_access(part).measured for part in walk(plan) if not isinstance(part, Transparent)]
+        self._meaning = digest(str([[source.cardinality() for source in sources] for sources in measured]))
+        if saved.meaning not in (None, self._meaning):
             raise CheckpointError(
                 f"A dataset before {plan.name} has another length than when the checkpoint was saved, so its positions "
                 "hold other elements. A repeat count can grow only after shuffle() and concatenate, not before them."
             )
-        self._gather = make_gather(context._replace(tolerances=()), self._own(ExitStack()))
-        self._pacer = Pacer(0.05)
-        # Enough for every worker upstream, however long that takes.
-        self._least, self._failed = 1, False
+        self._pacer, self._demand = Pacer(0.05), _Demand()
+        inner, resources = context._replace(ask_for_more=self._demand.ask), self._own(ExitStack())
+        # The stage's own work is counted as this stream's.
+        self._gather = inner.gatherer(plan, resources) if of_input else access.gatherer(inner, resources)
 
     def _produce(self, limit: int) -> Output | None:
-        step, shared, meaning = self._step, self._context.shared, self._meaning
         while (begin := self._round + self._first) < self._length:
-            count, shared.short_of_work = max(self._pacer.start(limit), self._least), False
-            positions = np.arange(begin, min(begin + count * step, self._length), step)
-            try:
-                block = self._gather(positions)
-            except Exception as error:
-                self._recover(error, positions)
-                continue
+            count = max(self._pacer.start(limit), self._demand.rows)
+            block = self._gather(np.arange(begin, min(begin + count * self._step, self._length), self._step))
             self._pacer.finish(block)
-            if shared.short_of_work and not self._failed and 4 * block.nbytes() < BYTE_BUDGET:
-                self._least = 2 * len(positions)
-            offset, dropped = self._round - self.position * step, self._dropped
-            self._round += len(positions) * step
-            return block, lambda position: (offset + position * step, dropped, meaning)  # noqa: B023 - it returns here
+            self._demand.settle(block)
+            if output := self._past_failures(block):
+                return output
+            if self._failure is not None:
+                raise self._failure[0]
         return None
 
-    def _recover(self, error: Exception, positions: Rows) -> None:
-        """Closes in on the element that fails, so that those before it are delivered."""
-        self._failed = len(positions) > 1
-        if self._failed:
-            self._pacer.rows = self._least = 1
-        elif came_from_a_transform(error) and self._context.tolerates(error, self._dropped):
-            self._context.count_drop(f"element {positions[0]} of {self._name}", error)
-            self._dropped += 1
-            self._round += self._step
-        else:
-            raise error
+    def _past_failures(self, block: Block) -> Output | None:
+        """Drops the failures that it may, and ends the block at the first that it may not."""
+        step, meaning, start, round, dropped = self._step, self._meaning, self.position, self._round, self._dropped
+        end = len(block)
+        rows: Any = range(end)
+        if block.failures is not None:
+            for row in np.flatnonzero(block.failures).tolist():
+                failure = block.failures[row]
+                if not self._context.drops(failure, self._dropped):
+                    if failure is not NOT_RUN:
+                        self._fail_next(failure.to_raise())
+                    end = row
+                    break
+                self._dropped += 1
+            rows = good_rows(block.failures[:end])
+            block = block.take(rows)
+        self._round += end * step
+
+        def mark(position: int) -> Cursor:
+            used = int(rows[position - start - 1]) + 1
+            return GatheredCursor(round + used * step, dropped + used - (position - start), meaning)
+
+        return (block, mark) if len(rows) else None
+
+
+class _Demand:
+    """How many rows keep every worker upstream busy, however long they take."""
+
+    rows, _asked = 1, False
+
+    def ask(self) -> None:
+        self._asked = True
+
+    def settle(self, block: Block) -> None:
+        if self._asked and 4 * block.nbytes() < BYTE_BUDGET:
+            self.rows = 2 * len(block)
+        self._asked = False
+
+
+def _access(plan: Node) -> RandomAccess:
+    access = plan.random_access()
+    assert access is not None
+    return access
 
 
 def gather_by_owner(owners: Rows, positions: Rows, gather_from: Callable[[int, Rows], Block]) -> Block:

@@ -4,31 +4,49 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, starmap
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block
 from feedline.formats.errors import CheckpointError
+from feedline.formats.storage.files import file_sizes
+from feedline.iterators.checkpoints.version1 import version1_child_digest
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.fingerprint import chain, digest, fingerprint
-from feedline.iterators.plans.nodes import AUTOTUNE, Node, count_upstream, hidden_shards, optimize
+from feedline.iterators.plans.fingerprint import FileSizes, child_digest
+from feedline.iterators.plans.kinds import hidden_shards, optimize
+from feedline.iterators.plans.nodes import AUTOTUNE, Node, count_upstream
 from feedline.iterators.plans.parallelism import BYTE_BUDGET
+from feedline.iterators.plans.prose import as_written
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
-from feedline.iterators.runtime.stream import Cursor, Mark, Stream, ended_early
-from feedline.iterators.stages.indexed import ENDLESS, position_mark
+from feedline.iterators.runtime.stream import ENDLESS, Cursor, Mark, PositionCursor, Stream, ended_early
+from feedline.iterators.stages.in_memory import whole_of
 from feedline.iterators.workers.autotune import MAX_THREADS
 from feedline.iterators.workers.read_ahead import ReadAhead
 
 # Children made this close together share one saved outer cursor, and a restore passes over those between.
 _NEARBY = 64
 _MAX_MADE_AHEAD = 512
-_START: Cursor = (0, [[None]])
 # `AUTOTUNE` starts threads after a read this slow, in all and for each row.
 _SLOW_READ, _SLOW_ROW = 5e-4, 1e-5
+
+
+class OpenChild(NamedTuple):
+    number: int
+    slot: int
+    # Of its plan, and of the sizes of its files where those are known.
+    digest: int | str
+    cursor: Cursor
+    sizes: int | None = None
+
+
+class ChildrenCursor(NamedTuple):
+    made: int = 0
+    # Each is an outer cursor, and then the open children that follow it closely.
+    groups: Sequence[Sequence[Any]] = ((None,),)
 
 
 class Newest(NamedTuple):
@@ -39,7 +57,7 @@ class Newest(NamedTuple):
 
 
 class _InMemoryRows:
-    """A `Buffered` over rows that are all in memory. Tiny children need no stream."""
+    """Stands for a `Buffered` whose rows are all in memory. Tiny children need no stream."""
 
     __slots__ = ("available", "block", "position")
 
@@ -63,6 +81,7 @@ class Child:
         "retired_at",
         "rows",
         "scope",
+        "sizes",
         "slot",
     )
     # Set when it is opened.
@@ -79,14 +98,18 @@ class Child:
         self.number, self.element, self.before, self.after = number, element, before, after
         self.reserved, self.retired_at = 0, ENDLESS
         self.plan = None
-        self._digest = ""
+        self.sizes: FileSizes | None = None
+        self._digest = 0
 
-    def digest(self) -> str:
-        if not self._digest and (plan := self.plan) is not None:
-            lines = fingerprint(plan, elastic=False)
-            # A larger `repeat` count is allowed, and a digest can only tell equal from unequal.
-            self._digest = digest(".".join("repeat" if line.startswith("repeat(") else line for line in lines))
+    def digest(self) -> int:
+        if (plan := self.plan) is not None and not self._digest:
+            self._digest = child_digest(plan)
         return self._digest
+
+    def saved(self, cursor: Cursor) -> OpenChild:
+        return OpenChild(
+            self.number, self.slot, self.digest(), cursor, None if self.sizes is None else self.sizes.checksum()
+        )
 
     def take_reserved(self, pieces: list[Block]) -> int:
         """Moves the rows scheduled for this chunk to `pieces`, and returns the position before them."""
@@ -125,45 +148,47 @@ class Children:
         self.slots: list[Child | None] = [None] * cycle_length
         self.open_count = 0
         self.exhausted = False
+        # Once the outer stream or any child is, since the next child is likely to be too.
+        self.on_demand = False
         self.newest = Newest(0, lambda _: None)
         self._context, self._stage, self._open_outer, self._plan_of = context, stage, open_outer, plan_of
         self._outer: Stream | None = None
         self._upcoming: deque[Child] = deque()
         self._rows_retired = self._children_retired = 0
-        self._parallel_calls = 0 if context.shared.serial else parallel_calls
+        self._parallel_calls = 0 if context.serial else parallel_calls
         self._threads = self._slow_reads = 0
         if self._parallel_calls > 0:
             self._use_threads(parallel_calls)
 
     @staticmethod
     def cursor(standing: list[tuple[Child, Cursor]], newest: Newest) -> Cursor:
-        """(children made, groups), where a group is an outer cursor and the open children that follow it closely."""
         groups: list[list[Any]] = []
         previous = -ENDLESS
         for child, cursor in sorted(standing, key=lambda pair: pair[0].number):
             if child.number - previous > _NEARBY:
                 groups.append([child.before(child.number)])
-            groups[-1].append((child.number, child.slot, child.digest(), cursor))
+            groups[-1].append(child.saved(cursor))
             previous = child.number
         if newest.made - previous > _NEARBY:
             groups.append([newest.mark(newest.made)])
-        return (newest.made, groups)
+        return ChildrenCursor(newest.made, groups)
 
     def restore(self, cursor: Cursor) -> None:
-        made, groups = cursor or _START
+        made, groups = ChildrenCursor(*cursor or ())
         for anchor, *members in groups:
             if self._outer is not None:
                 self._outer.close()
             outer = self._outer = self._open_outer(anchor)
             self._outer_mark: Mark = lambda _, anchor=anchor: anchor  # type: ignore[misc]
             self._identity = (count_upstream(self._stage), hidden_shards(self._stage, outer.labels))
-            for number, slot, saved_digest, child_cursor in members:
-                self._pass_to(outer, number)
+            self.on_demand |= outer.on_demand
+            for saved in starmap(OpenChild, members):
+                self._pass_to(outer, saved.number)
                 if not self._make(outer, 1):
-                    raise ended_early(outer.position, number + 1)
+                    raise ended_early(outer.position, saved.number + 1)
                 child = self._upcoming.popleft()
-                self._open(child, child_cursor, saved_digest)
-                self._seat(child, slot, -1)
+                self._open(child, saved)
+                self._seat(child, saved.slot, -1)
         self._pass_to(outer, made)
         self.newest = Newest(made, self._outer_mark)
 
@@ -177,7 +202,7 @@ class Children:
                 return None
         child = upcoming[0]
         if child.plan is None:
-            self._open(child, None, None)
+            self._open(child)
         upcoming.popleft()
         self._seat(child, slot, position)
         self.newest = Newest(child.number + 1, child.after)
@@ -192,6 +217,7 @@ class Children:
             return 0
         began = perf_counter()
         fetched = rows.read_more(count)
+        self.on_demand |= rows.on_demand
         seconds = perf_counter() - began
         if self._parallel_calls == AUTOTUNE and not self._threads and seconds > max(_SLOW_READ, fetched * _SLOW_ROW):
             self._slow_reads += 1
@@ -223,7 +249,7 @@ class Children:
 
     def _children_for(self, rows_wanted: int) -> int:
         """How many children to make at once: many if they have been tiny, and otherwise one."""
-        if self._context.shared.on_demand or not self._children_retired:
+        if self.on_demand or not self._children_retired:
             return 1
         enough = rows_wanted * self._children_retired // max(self._rows_retired, 1)
         return max(1, min(enough, self._children_retired, _MAX_MADE_AHEAD))
@@ -232,6 +258,7 @@ class Children:
         chunk = outer.read(count)
         if chunk is None:
             return False
+        self.on_demand |= outer.on_demand
         before, after = self._outer_mark, chunk.mark
         for number, element in enumerate(chunk.block.elements(), chunk.start):
             self._upcoming.append(Child(number, element, before, after))
@@ -244,13 +271,12 @@ class Children:
         if outer.position < number:
             raise ended_early(outer.position, number)
 
-    def _open(self, child: Child, cursor: Cursor, saved_digest: str | None) -> None:
-        plan = self._plan_of(child.element)
-        if saved_digest is not None:
-            _check_child(child, plan, saved_digest, self._stage)
-        block = plan.whole()
-        if block is not None:
-            child.rows, child.mark = _InMemoryRows(block, 0 if cursor is None else cursor[0]), position_mark
+    def _open(self, child: Child, saved: OpenChild | None = None) -> None:
+        plan, cursor = self._plan_of(child.element), saved and saved.cursor
+        if saved is not None:
+            _check_child(plan, saved, self._stage)
+        if (block := whole_of(plan)) is not None:
+            child.rows, child.mark = _InMemoryRows(block, PositionCursor(*cursor or ()).position), PositionCursor
         else:
             for guard in self._context.guards:
                 guard(plan)
@@ -259,8 +285,11 @@ class Children:
             if self._parallel_calls:
                 child.scope = Scope(context.scope)
                 context = context._replace(scope=child.scope)
+            if (sizes := FileSizes(plan)).by_path:
+                child.sizes, context = sizes, context.watched_by(sizes.note)
             stream = context.entering(plan).open(optimize(plan) if plan.inputs else plan, cursor)
             child.rows, child.mark = Buffered(stream, cursor), lambda _: cursor
+            self.on_demand |= stream.on_demand
             if self._threads:
                 self._read_on_thread(child)
         child.plan, child.element = plan, None
@@ -295,15 +324,15 @@ class Children:
         with suppress(Exception):
             for child in islice(self._upcoming, count):
                 if child.plan is None:
-                    self._open(child, None, None)
+                    self._open(child)
 
 
-def _check_child(child: Child, plan: Node, saved_digest: str, stage: Node) -> None:
-    child.plan = plan
-    found = child.digest()
-    child.plan = None
-    if found != saved_digest:
+def _check_child(plan: Node, saved: OpenChild, stage: Node) -> None:
+    digest_of = version1_child_digest if isinstance(saved.digest, str) else child_digest
+    if digest_of(plan) != saved.digest or (
+        saved.sizes is not None and saved.sizes != FileSizes(plan, file_sizes).checksum()
+    ):
         raise CheckpointError(
-            f"{stage.name} had another dataset open for its input {child.number} when the checkpoint was saved than it "
-            f"has now: {chain(plan)}. A file's name or size has changed, or the function makes other operators."
+            f"{stage.name} had another dataset open for its input {saved.number} when the checkpoint was saved than it "
+            f"has now: {as_written(plan)}. A file's name or size has changed, or the function makes other operators."
         )

@@ -6,7 +6,7 @@ A chunk is scheduled in integers, turn by turn or many rounds at once, and its r
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from feedline.formats.columns.blocks import Block, concatenate, in_turns
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import Node
 from feedline.iterators.runtime.pacing import Pacer
-from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream
-from feedline.iterators.stages.indexed import ENDLESS
+from feedline.iterators.runtime.stream import ENDLESS, Cursor, Mark, Output, Stream
 from feedline.iterators.stages.interleave_children import Child, Children, Newest
 
 # tf.data uses the core count. A constant gives one order on every machine.
@@ -24,9 +23,14 @@ DEFAULT_CYCLE = 16
 _WORTH_A_CHUNK = 64
 
 
-class Interleaving(Stream):
-    """The cursor is (position, the slot of the last element, what `Children.cursor` gives)."""
+class InterleavingCursor(NamedTuple):
+    position: int = 0
+    # Of the last element.
+    slot: int = 0
+    children: Cursor = None
 
+
+class Interleaving(Stream):
     def __init__(
         self,
         context: Context,
@@ -38,14 +42,14 @@ class Interleaving(Stream):
         block_length: int,
         parallel_calls: int,
     ) -> None:
-        position, turn, saved_children = (0, 0, None) if cursor is None else cursor
-        self._turn: int = turn
+        position, turn, saved_children = InterleavingCursor(*cursor or ())
+        self._turn = turn
         super().__init__(context.scope, position)
-        self._shared = context.shared
         self._block_length = block_length if cycle_length > 1 else ENDLESS
-        self._children = self._own(Children(context, stage, open_outer, plan_of, cycle_length, parallel_calls))
+        self._children = Children(context, stage, open_outer, plan_of, cycle_length, parallel_calls)
         self._slots = self._children.slots
-        self._children.restore(saved_children)
+        self._own_input(self._children).restore(saved_children)
+        self.on_demand = self._children.on_demand
         self._pacer = Pacer()
         # Every turn but a child's last is full, so its count tells how far the current turn has come.
         self._taken = 0
@@ -116,7 +120,7 @@ class Interleaving(Stream):
 
     def _share(self, left: int, taken: int) -> int:
         """How many rows to ask one child for."""
-        if self._shared.on_demand or len(self._slots) == 1:
+        if self._children.on_demand or len(self._slots) == 1:
             return min(left, self._block_length - taken)
         sharing = self._children.open_count if self._children.exhausted else len(self._slots)
         return left // sharing + min(self._block_length, left)
@@ -154,6 +158,6 @@ def _mark(
                     latest = Newest(child.number + 1, child.after)
                 if child.retired_at >= position:
                     standing.append((child, child_mark(first + count)))
-        return (position, involved[owner_of_row[-1]].slot, Children.cursor(standing, latest))
+        return InterleavingCursor(position, involved[owner_of_row[-1]].slot, Children.cursor(standing, latest))
 
     return mark

@@ -8,14 +8,16 @@ from functools import partial
 from time import perf_counter, thread_time
 from typing import Protocol
 
-from feedline.formats.columns.blocks import BLOCK_BYTES, Block
+from feedline.formats.columns.blocks import BLOCK_BYTES, Block, join_results
+from feedline.formats.columns.failures import PartialBlock, good_rows
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import AUTOTUNE
-from feedline.iterators.plans.parallelism import BYTE_BUDGET, Parallelism, usable_cores
+from feedline.iterators.plans.nodes import AUTOTUNE, Node
+from feedline.iterators.plans.parallelism import BYTE_BUDGET, SERIAL, Parallelism, usable_cores
+from feedline.iterators.plans.prose import describe
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Chunk, Stream
-from feedline.iterators.runtime.transforms import Job, Result, join_results
+from feedline.iterators.runtime.transforms import Job, Result, Transform
 from feedline.iterators.workers.autotune import ThreadTuner
 from feedline.iterators.workers.threads import Task, ThreadPool
 
@@ -31,12 +33,20 @@ class Backend(Protocol):
     def run(self, block: Block, labels: Sequence[int]) -> Result: ...
 
 
+class Dispatching(Protocol):
+    def next(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:
+        """The next chunk of `upstream` with its results, or None at the end."""
+
+    def close(self) -> None: ...
+
+
 class Dispatcher:
-    def __init__(self, context: Context, job: Job, parallelism: Parallelism, stage: str) -> None:
-        self._job, self._shared = job, context.shared
+    def __init__(self, context: Context, stage: Node, transform: Transform, parallelism: Parallelism = SERIAL) -> None:
+        droppable = tuple(kind for tolerance in context.tolerances for kind in tolerance.exceptions)
+        self._job = job = Job(transform, droppable)
         self._meter = context.meter
         self._pool: ThreadPool[Result] | None = None
-        if not parallelism or context.shared.serial:
+        if not parallelism or context.serial:
             # Looser than the stages that ask, so that they mostly get what they ask for in one block.
             self._pacer = Pacer(0.02, 8 * BLOCK_BYTES)
             return
@@ -55,11 +65,10 @@ class Dispatcher:
             from feedline.iterators.workers.ray_cluster import on_ray
 
             if parallelism.executor == "ray":
-                parallelism = on_ray(self._scope, parallelism, stage)
-            self._backend, self._width = open_backend(self._scope, job, parallelism, stage)
+                parallelism = on_ray(self._scope, parallelism, describe(stage))
+            self._backend, self._width = open_backend(self._scope, job, parallelism, describe(stage))
 
     def next(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:
-        """The next chunk of `upstream` with its results."""
         if self._pool is not None and (width := self._resized(self._pool)):
             self._read_ahead(self._pool, upstream, width)
         if self._pool is not None and self._in_flight:
@@ -74,10 +83,9 @@ class Dispatcher:
         pool, count = self._pool, len(block)
         if pool is None or not (width := self._resized(pool)):
             return self._run_here(block, labels)
-        self._shared.short_of_work |= count < 2 * width * self._pacer.rows
         size = min(self._pacer.rows, -(-count // width))
         parts = [(start, block.slice(start, start + size)) for start in range(0, count, size)]
-        tasks = [pool.submit(partial(self._backend.run, part, labels[start : start + size])) for start, part in parts]
+        tasks = [pool.submit(partial(_run, self._backend, part, labels[at : at + size])) for at, part in parts]
         results = [self._collect(pool, part, task) for (_, part), task in zip(parts, tasks, strict=True)]
         failures = [
             (start + row, error)
@@ -85,6 +93,10 @@ class Dispatcher:
             for row, error in result.failures
         ]
         return Result(join_results(result.block for result in results), failures)
+
+    def is_short_of_work(self, count: int) -> bool:
+        """Whether blocks of `count` rows leave workers idle."""
+        return self._pool is not None and count < 2 * self._pool.size * self._pacer.rows
 
     def close(self) -> None:
         if self._pool is not None:
@@ -112,7 +124,7 @@ class Dispatcher:
             if chunk is None:
                 return
             labels = upstream.labels.between(chunk.start, chunk.stop)
-            self._in_flight.append((chunk, pool.submit(partial(self._backend.run, chunk.block, labels))))
+            self._in_flight.append((chunk, pool.submit(partial(_run, self._backend, chunk.block, labels))))
             if perf_counter() > deadline and self._in_flight[0][1].finished.is_set():
                 return
 
@@ -127,11 +139,11 @@ class Dispatcher:
     def _run_here(self, block: Block, labels: Sequence[int]) -> Result:
         if self._pool is None:
             self._pacer.start()
-            result = self._job.run(block, labels)
+            result = _run(self._job, block, labels)
             self._pacer.finish(block, result.block.nbytes())
             return result
         began, cpu_began = perf_counter(), thread_time()
-        result = self._job.run(block, labels)
+        result = _run(self._job, block, labels)
         self._observe(block, result, perf_counter() - began, thread_time() - cpu_began, threaded=False)
         return result
 
@@ -140,3 +152,13 @@ class Dispatcher:
         self._pacer.observe(len(block), seconds, self._task_bytes)
         if self._tuner is not None:
             self._tuner.observe(len(block), seconds, cpu_seconds, threaded=threaded)
+
+
+def _run(backend: Backend, block: Block, labels: Sequence[int]) -> Result:
+    """Leaves out the rows that failed upstream."""
+    if not isinstance(block, PartialBlock):
+        return backend.run(block, labels)
+    if not (rows := good_rows(block.failures).tolist()):
+        return Result(block.good, [])
+    results, failures = backend.run(block.good, [labels[row] for row in rows])
+    return Result(results, [(rows[row], error) for row, error in failures])

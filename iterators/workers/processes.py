@@ -20,10 +20,10 @@ from typing import Any
 from weakref import WeakSet
 
 from feedline.formats import kernels
-from feedline.formats.columns.blocks import Block, ListBlock
+from feedline.formats.columns.blocks import Block, ListBlock, join_results
 from feedline.formats.errors import WorkerError
 from feedline.iterators.runtime.cancellation import Cancelled, Scope
-from feedline.iterators.runtime.transforms import Result, join_results
+from feedline.iterators.runtime.transforms import Result
 from feedline.iterators.workers.channel import Broadcast, connected_pair, receive, send
 from feedline.iterators.workers.messages import Parcel, pack, pack_task, unpack_error, unpack_result
 from feedline.iterators.workers.worker_main import IDLE_SECONDS

@@ -38,7 +38,7 @@ class ReadAhead(Stream):
         super().__init__(context.scope, upstream.position)
         self._own_scope = scope
         self.labels = upstream.labels
-        self._shared, self._upstream, self._buffer_size = context.shared, upstream, buffer_size
+        self._upstream, self._buffer_size = self._own_input(upstream), buffer_size
         self._stage_meter = context.meter
         self._turn, self._byte_budget = turn or nullcontext(), byte_budget
         self._changed = threading.Condition()
@@ -95,7 +95,7 @@ class ReadAhead(Stream):
                 return None
             # A generator's elements come one a chunk, and are handed over together.
             chunks = [self._pop()]
-            while self._chunks and self._chunks[0][0].stop <= self.position + limit and self._shared.on_demand:
+            while self._chunks and self._chunks[0][0].stop <= self.position + limit and self.on_demand:
                 chunks.append(self._pop())
             self._changed.notify()
         if len(chunks) == 1:
@@ -115,7 +115,7 @@ class ReadAhead(Stream):
             while room := self._wait_for_room():
                 with self._turn:
                     began = self._stage_meter.begin()
-                    chunk = self._upstream.read(pacer.start(1 if self._shared.on_demand else room))
+                    chunk = self._upstream.read(pacer.start(1 if self._upstream.on_demand else room))
                 if chunk is None:
                     break
                 # Reading from a memory map is the work that this thread is for.

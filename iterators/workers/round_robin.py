@@ -101,7 +101,7 @@ class _Round(NamedTuple):
 
 
 class Dealer:
-    """Stands where a stage's `Dispatcher` would, and deals its input out to a crew. Labels are positions."""
+    """Dispatches a stage's input to a crew. Labels are positions."""
 
     def __init__(self, scope: Scope, crew: Crew) -> None:
         self._scope, self._crew = Scope(scope), crew

@@ -1,4 +1,4 @@
-"""Writes the golden files of the current checkpoint version: `python tests/golden/make.py`.
+"""Writes the golden files of the current checkpoint version: `make golden`.
 
 A released folder, which holds that release's api.txt, is never written again. A change of format then takes a new
 version and a new folder.

@@ -4,7 +4,6 @@ import json
 from typing import Any, NamedTuple
 from unittest import mock
 
-from feedline.formats.columns.blocks import ListBlock
 from feedline.formats.errors import DataLossError
 from feedline.formats.storage import byte_streams as streams
 
@@ -28,7 +27,7 @@ def read(record_format, path, place=None) -> Reading:
         for row in range(len(block)):
             reading.places.append(json.loads(json.dumps(place_after(row))))
             origin = f"{path}, {record_format.unit} {place_after(row)[0]}"
-            assert block.origin(row) == (None if isinstance(block, ListBlock) else origin)
+            assert block.origin(row) == origin
     return reading
 
 

@@ -19,11 +19,11 @@ from feedline.formats.storage.files import expand_paths, file_identity, file_siz
 from feedline.formats.text import TextFormat
 from feedline.formats.tfrecord import TFRecordFormat
 from feedline.iterators.iterator import Iterator
-from feedline.iterators.one_shot import OneShotIterator
+from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.run import Run
 from feedline.reader._cloud.etcd import Cluster, parse_endpoints
 from feedline.reader._cloud.queue import CloudJob, TaskQueue
-from feedline.reader._cloud.source import Decorator, DirectPass, Progress, SharedPass
+from feedline.reader._cloud.source import Decorator, Delivery, DirectPass, SharedPass
 from feedline.reader._cloud.tasks import SharedFiles, digest
 from feedline.reader._conversion import Reader, _Count
 from feedline.reader._patterns import split_patterns
@@ -56,8 +56,9 @@ class _Trainer(OneShotIterator[Any]):
     """Lets its source see how much has been delivered."""
 
     def __init__(self, plan: SharedPass) -> None:
-        self._progress = Progress()
-        super().__init__(DirectPass(plan.job, plan.decode, plan.per_task, 0, self._progress), plan.job.next_pass)
+        self._progress = Delivery()
+        direct = DirectPass(plan.job, plan.decode, plan.per_task, 0, self._progress)
+        super().__init__(start_run(direct, plan.job.next_pass))
         self._progress.lock = self._lock
 
     def close(self) -> None:

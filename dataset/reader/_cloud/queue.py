@@ -36,7 +36,7 @@ from feedline.reader._cloud.etcd import (
     put,
     unchanged,
 )
-from feedline.reader._cloud.tasks import SharedFiles, Task, digest
+from feedline.reader._cloud.tasks import CloudTask, SharedFiles, digest
 
 logger = logging.getLogger("feedline")
 
@@ -61,7 +61,7 @@ class CloudJob:
 @dataclass(eq=False)
 class Claim:
     name: str
-    task: Task
+    task: CloudTask
     revision: int
     # Another trainer took the task over, while this one's lease had lapsed.
     lost: bool = False
@@ -119,7 +119,7 @@ class TaskQueue:
     def finish(self, claim: Claim) -> None:
         self._settle(claim, [delete(f"{self._root}/todo/{claim.name}")])
 
-    def hand_back(self, claim: Claim, rest: Task) -> None:
+    def hand_back(self, claim: Claim, rest: CloudTask) -> None:
         self._settle(claim, [self._todo(claim.name, rest)])
 
     def close(self) -> None:
@@ -152,7 +152,7 @@ class TaskQueue:
         tasks = {key.removeprefix(todo): value for key, value in values.items() if key.startswith(todo)}
         taken = [name for name in tasks if held + name in values]
         free = [
-            Claim(name, Task(*json.loads(value.text)), value.revision)
+            Claim(name, CloudTask(*json.loads(value.text)), value.revision)
             for name, value in tasks.items()
             if held + name not in values
         ]
@@ -196,7 +196,7 @@ class TaskQueue:
         try:
             key = f"{self._root}/cuts/{self._job.files.cutting_key(claim.task)}"
             known = self._etcd.transaction([], [get(key)]).values.get(key)
-            pieces = [Task(*task) for task in json.loads(known.text)] if known else self._job.files.cut(claim.task)
+            pieces = [CloudTask(*task) for task in json.loads(known.text)] if known else self._job.files.cut(claim.task)
         except EtcdError:
             raise
         except Exception:
@@ -211,11 +211,11 @@ class TaskQueue:
         self._etcd.transaction([fence], [*changes, delete(f"{self._root}/held/{claim.name}")])
         self._heart.claims.discard(claim)
 
-    def _todo(self, name: str, task: Task) -> Operation:
+    def _todo(self, name: str, task: CloudTask) -> Operation:
         return put(f"{self._root}/todo/{name}", json.dumps(task))
 
 
-def _name(task: Task) -> str:
+def _name(task: CloudTask) -> str:
     return f"{task.file:09}-{task.first:015}"
 
 

@@ -18,15 +18,15 @@ from feedline.formats.columns.blocks import ListBlock
 from feedline.formats.errors import CheckpointError
 from feedline.formats.records.format import Place
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import Node, node
-from feedline.iterators.run import probe_spec
+from feedline.iterators.plans.kinds import Impure
+from feedline.iterators.plans.nodes import node
+from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.cancellation import Cancelled
-from feedline.iterators.runtime.stream import Cursor, Output, Stream
+from feedline.iterators.runtime.stream import Cursor, Output, PositionCursor, Stream
 from feedline.iterators.runtime.transforms import not_the_end
-from feedline.iterators.stages.indexed import position_mark
 from feedline.reader._cloud.etcd import EtcdError
 from feedline.reader._cloud.queue import Claim, CloudJob, TaskQueue
-from feedline.reader._cloud.tasks import Task
+from feedline.reader._cloud.tasks import CloudTask
 
 logger = logging.getLogger("feedline")
 
@@ -38,7 +38,7 @@ _LONGEST_POLL_SECONDS = 0.5
 
 
 @dataclass
-class Progress:
+class Delivery:
     """How far a trainer that reads with no stage in between has come."""
 
     # The end of the latest block, which the trainer's iterator empties as it delivers.
@@ -50,18 +50,14 @@ class Progress:
 
 
 @node
-class SharedPass(Node):
+class SharedPass(Impure):
     job: CloudJob
     decode: Callable[[Any], Any] | None
     per_task: Decorator | None
     # How many samples later stages may hold, which the trainer has not seen yet.
     held_later: int
 
-    on_demand = True
-
-    @property
-    def name(self) -> str:
-        return "cloud_reader"
+    name = "cloud_reader"
 
     def settings(self) -> dict[str, Any]:
         return {"job": self.job.root}
@@ -70,7 +66,7 @@ class SharedPass(Node):
         return probe_spec(self)
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        if context.shared.serial:
+        if context.serial:
             return _Peeking(context, self)
         if cursor is not None:
             raise CheckpointError(
@@ -79,12 +75,12 @@ class SharedPass(Node):
             )
         return _Sharing(context, self, None, None)
 
-    def samples(self, task: Task, on_block: Callable[[int, Callable[[int], Place]], None]) -> Samples:
+    def samples(self, task: CloudTask, on_block: Callable[[int, Callable[[int], Place]], None]) -> Samples:
         if self.per_task is None:
             return self._decoded(task, on_block)
         return _generated(self.per_task(lambda: self._decoded(task, lambda count, place_after: None)))
 
-    def _decoded(self, task: Task, on_block: Callable[[int, Callable[[int], Place]], None]) -> Samples:
+    def _decoded(self, task: CloudTask, on_block: Callable[[int, Callable[[int], Place]], None]) -> Samples:
         with closing(self.job.files.read(task)) as runs:
             for block, place_after in runs:
                 on_block(len(block), place_after)
@@ -106,12 +102,10 @@ class SharedPass(Node):
 class DirectPass(SharedPass):
     """The whole plan of a trainer's iterator, which asks for a block only when it has delivered the one before."""
 
-    progress: Progress
-
-    on_demand = False
+    progress: Delivery
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return _Peeking(context, self) if context.shared.serial else _Sharing(context, self, cursor, self.progress)
+        return _Peeking(context, self) if context.serial else _Sharing(context, self, cursor, self.progress)
 
 
 def _generated(reader: Callable[[], Iterable[Any]]) -> Samples:
@@ -124,11 +118,11 @@ class _Peeking(Stream):
     def __init__(self, context: Context, plan: SharedPass) -> None:
         super().__init__(context.scope, 0)
         files = range(len(plan.job.files.paths))
-        self._samples = self._own(sample for file in files for sample in plan.samples(Task(file), lambda *_: None))
+        self._samples = self._own(sample for file in files for sample in plan.samples(CloudTask(file), lambda *_: None))
 
     def _produce(self, limit: int) -> Output | None:
         samples = list(islice(self._samples, limit))
-        return (ListBlock(samples), position_mark) if samples else None
+        return (ListBlock(samples), PositionCursor) if samples else None
 
 
 class _Held:
@@ -150,7 +144,7 @@ class _Held:
         while len(self._blocks) > 1 and self._blocks[0][1] < consumed:
             del self._blocks[0]
 
-    def rest(self, consumed: int) -> Task:
+    def rest(self, consumed: int) -> CloudTask:
         for first, stop, place_after in self._blocks:
             if first < consumed <= stop:
                 return self.claim.task._replace(start=place_after(consumed - first - 1))
@@ -160,9 +154,10 @@ class _Held:
 class _Sharing(Stream):
     """The cursor is (position, pass). The rest of the place is in etcd."""
 
-    def __init__(self, context: Context, plan: SharedPass, cursor: Cursor, progress: Progress | None) -> None:
+    def __init__(self, context: Context, plan: SharedPass, cursor: Cursor, progress: Delivery | None) -> None:
         super().__init__(context.scope, 0 if cursor is None else cursor[0])
         self._plan, self._job, self._progress = plan, plan.job, progress
+        self.on_demand = progress is None
         self._queue = TaskQueue(plan.job, plan.job.outage)
         self._number: int = plan.job.next_pass if cursor is None else cursor[1]
         self._joined, self._is_restored = False, cursor is not None
@@ -281,7 +276,7 @@ class _Sharing(Stream):
         with _open_lock:
             others = [other for other in _open_passes if other is not self and other._job.root == self._job.root]
         for other in others:
-            progress = other._progress or Progress()
+            progress = other._progress or Delivery()
             with _if_free(progress.lock) as is_idle, _if_free(other._lock) as is_paused:
                 if is_idle and is_paused and (other._process, other._thread) == (self._process, self._thread):
                     other._leave(used_last=True)

@@ -24,7 +24,7 @@ _RECORDIO_CUTS_AT_ONCE = 100
 _STREAM_CUTS_AT_ONCE = 16
 
 
-class Task(NamedTuple):
+class CloudTask(NamedTuple):
     """The records of one file from the place `start`, until `stop` records lie before. None is either end."""
 
     file: int
@@ -49,14 +49,14 @@ class SharedFiles:
     task_bytes: int
     skips_damage: bool
 
-    def whole(self, file: int) -> Task:
-        return Task(file, too_large=self.sizes[file] > self.task_bytes)
+    def whole(self, file: int) -> CloudTask:
+        return CloudTask(file, too_large=self.sizes[file] > self.task_bytes)
 
-    def cutting_key(self, task: Task) -> str:
+    def cutting_key(self, task: CloudTask) -> str:
         """Under this name the result of `cut` holds for later passes too."""
         return digest([task, self.task_bytes, file_version(self._checked_path(task))])
 
-    def cut(self, task: Task) -> list[Task]:
+    def cut(self, task: CloudTask) -> list[CloudTask]:
         """Tasks of whole chunks that together are `task`. The last may still be too large."""
         path, starts = self.paths[task.file], [task.start]
         most = _RECORDIO_CUTS_AT_ONCE if isinstance(self.format, RecordIOFormat) else _STREAM_CUTS_AT_ONCE
@@ -67,11 +67,11 @@ class SharedFiles:
         with suppress(DataLossError):
             for place in () if compressed else islice(self._cuts(task), most):
                 starts.append(place)
-        tasks = [Task(task.file, start) for start in starts]
+        tasks = [CloudTask(task.file, start) for start in starts]
         pieces = [piece._replace(stop=after.first) for piece, after in pairwise(tasks)]
         return [*pieces, tasks[-1]._replace(too_large=len(pieces) == most)]
 
-    def _cuts(self, task: Task) -> Iterator[Place]:
+    def _cuts(self, task: CloudTask) -> Iterator[Place]:
         path, (passed, offset, *_) = self.paths[task.file], task.start or (0, 0)
         if isinstance(self.format, RecordIOFormat):
             for place, _count in chunk_places(path):
@@ -85,7 +85,7 @@ class SharedFiles:
                     if (offset := place_after(row)[1]) < self.sizes[task.file]:
                         yield place_after(row)
 
-    def read(self, task: Task) -> RecordsIterator:
+    def read(self, task: CloudTask) -> RecordsIterator:
         path, passed = self._checked_path(task), task.first
         if passed == task.stop:
             return
@@ -100,7 +100,7 @@ class SharedFiles:
         if task.stop is not None and not self.skips_damage:
             raise DataLossError(f"{path} ends after {passed:,} records, and had more when the pass began")
 
-    def _checked_path(self, task: Task) -> str:
+    def _checked_path(self, task: CloudTask) -> str:
         path, expected = self.paths[task.file], self.sizes[task.file]
         if (size := file_size(path)) != expected:
             raise DataLossError(

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline._cli.cursors import place_of
+from feedline._cli.cursors import headway_of
+from feedline.iterators.checkpoints.version1 import saved_run
 
 D = fl.Dataset
 
@@ -125,7 +126,7 @@ def test_a_savers_folder_means_its_newest_step():
     [
         (lambda text: text.replace('"epoch":0', '"epoch":1'), "checksum"),
         (lambda text: text[:-9], "damaged"),
-        (lambda text: text.replace('"version":1', '"version":99'), "Upgrade"),
+        (lambda text: text.replace('"version":2', '"version":99'), "Upgrade"),
         (lambda _: "[1]", "not a Feedline checkpoint"),
     ],
 )
@@ -183,7 +184,7 @@ STEPS = [
 def positions_told(dataset):
     with iter(dataset) as it:
         states = [it.state_dict() for _ in zip(range(14), it, strict=False)]
-    return [place_of(state["pipeline"], state["cursor"]).position for state in states]
+    return [headway_of(stages, cursor.stream).position for stages, cursor in map(saved_run, states)]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

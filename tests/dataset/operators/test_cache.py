@@ -183,7 +183,7 @@ def test_a_state_that_cannot_be_saved_can_be_cached(filename, inside_a_function)
         restored = iter(kept_or_lost)
         restored.load_state_dict(state)
         assert next(restored) == expected[2100]
-        assert restored.state_dict()["cursor"][1] is None
+        assert restored.state_dict()["cursor"][1][1] is None
         assert list(restored) == expected[2101:]
 
 

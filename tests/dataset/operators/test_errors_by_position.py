@@ -39,3 +39,30 @@ def test_a_batch_of_unequal_shapes_is_an_error(read):
     batches = D.range(4).map(lambda n: np.zeros(1 + (n == 3))).batch(2)
     with pytest.raises(fl.InvalidArgumentError, match="shape"):
         list(read(batches).ignore_errors())
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_no_function_runs_twice_because_another_element_failed(workers):
+    calls = []
+
+    def fragile(n):
+        calls.append(int(n))
+        return n + 0 // int(n % 7)
+
+    ds = D.zip(D.range(300).map(fragile, workers).map(int).enumerate(), D.range(300)).shuffle(seed=0).ignore_errors()
+    assert sorted(ds) == [((n, n), n) for n in range(300) if n % 7]
+    assert sorted(calls) == list(range(300))
+
+
+def test_a_users_exception_is_left_as_it_was_raised():
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(D.range(9).map(lambda n: 1 // int(n)).shuffle(seed=0))
+    assert vars(caught.value) == {"__notes__": ["while running map(<lambda>) on element 0"]}
+
+
+def test_errors_may_be_ignored_after_joined_readers(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text("1\nx\n")
+    files = fl.train.string_input_producer(str(tmp_path / "*.txt"), num_epochs=1, seed=0)
+    joined = fl.train.batch_join([fl.TextLineDataset(files).map(int) for _ in range(2)], 2)
+    assert [batch.tolist() for batch in joined.ignore_errors()] == [[1, 1]]

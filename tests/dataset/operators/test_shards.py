@@ -74,7 +74,9 @@ def test_a_pipeline_that_is_not_elastic_refuses_other_shards():
     assert not rank(2, 0).elastic
     assert not iter(D.range(3)).elastic
     for other in (rank(2, 1), rank(4, 0)):
-        with pytest.raises(fl.CheckpointError, match=r"num_shards=2, index=0.*nothing but maps"):
+        with pytest.raises(
+            fl.CheckpointError, match=r"shard has (num_shards=2|index=0) in the checkpoint.*nothing but maps"
+        ):
             other.load_state_dict(state)
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats.columns.blocks import RaggedBlock, size_of
+from feedline.formats.columns.blocks import RaggedBlock
 from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.sizes import size_of
 from feedline.formats.errors import InvalidArgumentError
 
 OFFSETS = [0, 2, 2, 5, 6]

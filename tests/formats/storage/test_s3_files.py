@@ -185,7 +185,7 @@ def test_a_program_that_stops_early_exits_cleanly(s3, run_python):
 def test_ctrl_c_during_an_upload_never_publishes_part_of_it(s3, run_python):
     script = """
         import os, signal, sys
-        from feedline.formats import arrow_store, files
+        from feedline.formats.storage import arrow_store, files
 
         class Interrupting(int):
             def __radd__(self, start):

@@ -47,7 +47,7 @@ def test_file_urls_are_local_paths(tmp_path):
     with files.atomic_write(path.as_uri()) as file:
         file.write(b"data")
     assert files.expand_paths(tmp_path.as_uri() + "/a*") == (str(path),)
-    assert files.file_version(path.as_uri()) == [str(path), 4, path.stat().st_mtime_ns]
+    assert files.file_version(path.as_uri()) == (str(path), 4, path.stat().st_mtime_ns)
     with pytest.raises(InvalidArgumentError, match="file:///"):
         files.open_file("file://folder/name")
 

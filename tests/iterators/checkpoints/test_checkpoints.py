@@ -117,8 +117,14 @@ def test_children_far_apart_are_restored_without_what_lies_between():
         (D.range(20).shuffle(5).repeat(2).batch(2), "seed=0.*seed=None"),
         (D.range(21).shuffle(5, 0).repeat(2).batch(2), "stop=20.*stop=21"),
         (D.range(20).shuffle(5, 0).repeat(1).batch(2), "count=2.*count=1"),
-        (D.range(20).shuffle(5, 0).filter(bool).repeat(2).batch(2), r"nothing where this one has filter\(\)"),
-        (D.from_tensor_slices(np.zeros((20, 3))).shuffle(5, 0).repeat(2).batch(2), r"\(20, 3\)"),
+        (
+            D.range(20).shuffle(5, 0).filter(bool).repeat(2).batch(2),
+            "After shuffle, the checkpoint has no stage where this pipeline has filter",
+        ),
+        (
+            D.from_tensor_slices(np.zeros((20, 3))).shuffle(5, 0).repeat(2).batch(2),
+            "has range where this pipeline has from_tensor_slices",
+        ),
     ],
 )
 def test_another_pipeline_is_named_and_the_iterator_is_left_as_it_was(other, message):
@@ -138,6 +144,7 @@ def test_every_kind_of_damage_is_noticed():
         {},
         [],
         state | {"epoch": 1},
+        state | {"cursor": [30, None]},
         state | {"cursor": [31, *state["cursor"][1:]]},
         state | {"seeds": {1}},
     ]
@@ -146,7 +153,7 @@ def test_every_kind_of_damage_is_noticed():
         with pytest.raises(fl.CheckpointError, match="damaged"):
             iter(ds).load_state_dict(wrong)
     with pytest.raises(fl.CheckpointError, match="Upgrade"):
-        iter(ds).load_state_dict(state | {"version": 2})
+        iter(ds).load_state_dict(state | {"version": 3})
     with pytest.raises(fl.CheckpointError, match="one-shot"):
         ds.make_initializable_iterator().load_state_dict(state)
 

@@ -29,7 +29,7 @@ ON_A_CLUSTER = """
 def test_on_a_cluster(run_python, tmp_path):
     """In a process of its own, since Ray's threads and signal handlers would outlast it in this one."""
     here = os.path.dirname(__file__)
-    folders = [here, os.path.join(here, os.pardir, "support")]
+    folders = [here, os.path.join(here, os.pardir, os.pardir, "support")]
     done = run_python(ON_A_CLUSTER, tmp_path, env={"PYTHONPATH": os.pathsep.join(folders)})
     assert done.stdout.count("check_") == 5
 

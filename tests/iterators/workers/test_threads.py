@@ -14,7 +14,7 @@ import pytest
 from shards import plain, values, write_shards
 
 import feedline as fl
-from feedline.formats.columns.blocks import size_of
+from feedline.formats.columns.sizes import size_of
 from feedline.iterators.plans.parallelism import BYTE_BUDGET, cgroup_quota
 from feedline.iterators.workers.autotune import MAX_THREADS, ThreadTuner
 

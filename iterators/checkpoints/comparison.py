@@ -1,0 +1,67 @@
+"""Whether a checkpoint is of this pipeline and this data, and one sentence on the first difference if it is not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+from feedline.formats.errors import CheckpointError
+from feedline.formats.storage.files import file_sizes
+from feedline.iterators.plans.fingerprint import (
+    Growable,
+    SavedStage,
+    listing_settings,
+    plain_settings,
+    saved_stages,
+    sized_in,
+)
+from feedline.iterators.plans.kinds import FileList, Partition
+from feedline.iterators.plans.nodes import Node
+from feedline.iterators.plans.prose import file_text
+
+_ADVICE = "build the pipeline as it was, on the same data, or start without this checkpoint"
+_SHARD_ADVICE = "the shards can change only where nothing but maps, batching and prefetch follows shard"
+
+
+def check_pipeline(plan: Node, saved: Sequence[SavedStage]) -> None:
+    relevant = saved_stages(plan)
+    names = [stage.name for stage, _ in relevant]
+    if names != [stage.name for stage in saved]:
+        raise _other_stages([stage.name for stage in saved], names)
+    for number, ((stage, settings), (name, before)) in enumerate(zip(relevant, saved, strict=True)):
+        difference = _other_files(stage, before) if isinstance(stage, FileList) else _other_setting(settings, before)
+        if difference is not None:
+            which = name if names.count(name) == 1 else f"{name} number {names[: number + 1].count(name)}"
+            advice = _SHARD_ADVICE if isinstance(stage, Partition) and "num_shards" in settings else _ADVICE
+            raise CheckpointError(f"{which} has {difference[0]} in the checkpoint and {difference[1]} here; {advice}.")
+
+
+def _other_stages(saved: list[str], current: list[str]) -> CheckpointError:
+    changes = SequenceMatcher(None, saved, current, autojunk=False).get_opcodes()
+    _, start, stop, new_start, new_stop = next(change for change in changes if change[0] != "equal")
+    before, now = (part[0] if part else "no stage" for part in (saved[start:stop], current[new_start:new_stop]))
+    where = f"After {saved[start - 1]}" if start else "At its start"
+    return CheckpointError(f"{where}, the checkpoint has {before} where this pipeline has {now}; {_ADVICE}.")
+
+
+def _other_setting(settings: dict[str, Any], saved: dict[str, Any]) -> tuple[str, str] | None:
+    current = plain_settings(settings)
+    for key in sorted(current | saved, key=lambda key: key not in current or key not in saved):
+        before, now = (f"{key}={side[key]}" if key in side else f"no {key}" for side in (saved, current))
+        if before != now and not (isinstance(grown := settings.get(key), Growable) and grown.covers(saved.get(key))):
+            return before, now
+    return None
+
+
+def _other_files(stage: FileList, saved: dict[str, Any]) -> tuple[str, str] | None:
+    sized = sized_in(saved, stage.paths)
+    sizes = dict(zip(sized, file_sizes(sized), strict=True))
+    current = listing_settings(stage.paths, list(map(sizes.get, stage.paths)))
+    if current["digest"] == saved["digest"]:
+        return None
+    for before, now in zip(saved["first"], current["first"], strict=False):
+        if list(before) != now and saved["files"] == current["files"]:
+            return file_text(*before), file_text(*now) if now[1] is not None else f"no {before[0]}"
+    was, is_now = (f"{side['files']:,} files of {side['bytes']:,} bytes" for side in (saved, current))
+    return was, is_now if is_now != was else "files of other names or sizes"

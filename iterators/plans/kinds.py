@@ -1,0 +1,126 @@
+"""The kinds of node that the engine treats in a way of their own. A node that is none of them needs none."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from feedline.iterators.plans.nodes import Node, Operator, RandomAccess, node, rewrite, walk
+from feedline.iterators.runtime.stream import Cursor, Labels, Relay, Stream
+
+if TYPE_CHECKING:
+    from feedline.iterators.plans.context import Context
+
+
+class Source(Node):
+    """Users start a pipeline with it, even if it has an input, as a file source has its paths."""
+
+    def refresh(self) -> None:
+        """Forgets what it has learnt of files that have changed since. Called before a run or a count."""
+
+
+class Impure(Source):
+    """Pulls from users' code that may have side effects, so it is never started or read unasked."""
+
+    # The spec, if the user declared it.
+    signature: Any = None
+
+
+class FileList(Source):
+    """Stands for files, whose names and sizes a checkpoint holds."""
+
+    @property
+    def paths(self) -> list[str]:
+        raise NotImplementedError
+
+
+class OneToOne(Operator):
+    """Has as many elements as its input."""
+
+    def cardinality(self) -> int:
+        return self.input.cardinality()
+
+
+class Elementwise(OneToOne):
+    """Makes each output from one input alone, and keeps its input's cursor. A `Selector` moves upstream of it."""
+
+    resizable: ClassVar[tuple[str, ...]] = ()
+
+
+class Transparent(Elementwise):
+    """Changes nothing that comes out, so checkpoints do not know of it."""
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return Relay(context.scope, context.open(self.input, cursor))
+
+    def random_access(self) -> RandomAccess | None:
+        return (access := self.input.random_access()) and RandomAccess(self.gathering(), access.labels)
+
+
+class Selector(Operator):
+    """Picks elements by position alone."""
+
+
+@node
+class Partition(Operator):
+    """Keeps one of `num_shards` parts, and leaves the others to pipelines like it."""
+
+    num_shards: int
+    index: int
+
+
+class SavesValues(Operator):
+    """Its cursor holds users' values, and may be large."""
+
+
+class Replaying(OneToOne):
+    """Repeats its input's first epoch, so randomness upstream has no more effect."""
+
+
+def is_impure(plan: Node) -> bool:
+    return any(isinstance(stage, Impure) for stage in walk(plan))
+
+
+def beneath_transparent(plan: Node) -> Node:
+    return beneath_transparent(plan.input) if isinstance(plan, Transparent) else plan
+
+
+def refreshed(plan: Node) -> Node:
+    for stage in walk(plan):
+        if isinstance(stage, Source):
+            stage.refresh()
+    return plan
+
+
+def optimize(plan: Node) -> Node:
+    """Moves `skip` and `shard` upstream of maps, which then run only for the elements that are kept.
+
+    Maps pass cursors and labels through untouched, so this changes neither the output nor a checkpoint.
+    """
+    return rewrite(plan, _sink_selector) if any(isinstance(stage, Selector) for stage in walk(plan)) else plan
+
+
+def _sink_selector(stage: Node) -> Node:
+    if isinstance(stage, Selector) and isinstance(below := stage.input, Elementwise):
+        return below.with_inputs([_sink_selector(stage.with_inputs(below.inputs))])
+    return stage
+
+
+def elastic_stages(plan: Node) -> list[Operator]:
+    """The stages from the end back to the last `shard`, if an elastic resume may resize them all."""
+    found = []
+    while isinstance(plan, Operator) and plan.resizable is not None:
+        found.append(plan)
+        if isinstance(plan, Partition):
+            return found
+        plan = plan.input
+    return []
+
+
+def shards_in(plan: Node) -> tuple[tuple[int, int], ...]:
+    """`(num_shards, index)` of each, last first."""
+    return tuple((stage.num_shards, stage.index) for stage in walk(plan) if isinstance(stage, Partition))
+
+
+def hidden_shards(stage: Node, labels: Labels) -> tuple[tuple[int, int], ...]:
+    """The shards upstream that `labels` do not reflect. Draws made by label must also depend on these."""
+    return shards_in(stage)[labels.shards :]
