@@ -14,13 +14,7 @@ import pyarrow.parquet as pq
 from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.columns.from_arrow import leaf_dtype, named, table_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError, is_system_failure
-from feedline.formats.records.format import (
-    OnDamage,
-    Place,
-    RecordFormat,
-    Records,
-    RecordsIterator,
-)
+from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
 from feedline.formats.storage.files import open_file
 
 _MOST_ROWS = 1 << 14

@@ -19,13 +19,7 @@ from feedline.formats.csv.encoding import SAMPLE_BYTES, detect_layout, whole_lin
 from feedline.formats.csv.options import CsvOptions
 from feedline.formats.csv.syntax import NEVER_CLOSED, TOO_LONG, UNDECODABLE, Cut, cut, frame
 from feedline.formats.errors import BadRowError, DataLossError
-from feedline.formats.records.format import (
-    OnDamage,
-    Place,
-    RecordFormat,
-    Records,
-    RecordsIterator,
-)
+from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
 from feedline.formats.records.stream_format import resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
 from feedline.formats.storage.compression import check_compression_type, open_stream

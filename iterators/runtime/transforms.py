@@ -7,14 +7,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
-from feedline.formats.columns.blocks import (
-    ArrayBlock,
-    Block,
-    ListBlock,
-    StringBlock,
-    StructBlock,
-    join_results,
-)
+from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, join_results
 from feedline.formats.columns.trees import copy_arrays
 from feedline.formats.errors import CheckpointError, InvalidArgumentError, WorkerError
 from feedline.iterators.runtime.aliasing import is_kept_elsewhere
