@@ -191,7 +191,7 @@ def test_a_state_of_another_loader_is_refused_and_changes_nothing():
     for length, size, seed in ((9, 2, 1), (8, 4, 1), (8, 2, 2), (8, 2, None)):
         loader = fl.DataLoader(Items(length), size, True, seed=seed)
         before = loader.state_dict()
-        with pytest.raises(fl.CheckpointError, match="in the checkpoint and .* here"):
+        with pytest.raises(fl.CheckpointError, match=r"in the checkpoint and .* here"):
             loader.load_state_dict(saved.state_dict())
         assert loader.state_dict() == before
     with pytest.raises(fl.CheckpointError, match="damaged"):
