@@ -1,4 +1,4 @@
-"""Python values to Arrow columns: the inverse of `arrow_blocks`."""
+"""Python values to Arrow columns: the inverse of `from_arrow`."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """A plain Python version of each C kernel: its reference in tests, and its stand-in where no compiler was found.
 
-`_native.pyi` says what each does.
+The signatures and docstrings are the contract of both. Arrays are C-contiguous; an index or size that does not fit
+raises ValueError.
 """
 
 from __future__ import annotations
@@ -40,12 +41,14 @@ _CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
 
 
 def crc32c(data: Buffer, /) -> int:
+    """The Castagnoli CRC, unmasked."""
     crc = 0xFFFFFFFF
     for byte in bytes(data):
         crc = crc >> 8 ^ _CRC_TABLE[(crc ^ byte) & 0xFF]
     return crc ^ 0xFFFFFFFF
 
 
+# In C, `crc32c` as a processor without the instruction computes it, so that tests reach that code everywhere.
 crc32c_portable = crc32c
 
 
@@ -58,6 +61,7 @@ def _int64_bytes(numbers: Iterable[int]) -> bytearray:
 
 
 def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[bytearray, int]:
+    """The int64 offset where the frame of each good record at the front of `data` ends, and a `Stop`."""
     ends, start, stop = [], 0, Stop.INCOMPLETE
     while len(header := bytes(data[start : start + 12])) == 12:
         length = int.from_bytes(header[:8], "little")
@@ -77,12 +81,17 @@ def split_tfrecords(data: Buffer, max_bytes: int, /) -> tuple[bytearray, int]:
 
 
 def frame_tfrecord(payload: Buffer, /) -> bytes:
+    """`payload` with its length and both checksums."""
     payload = bytes(payload)
     length = struct.pack("<Q", len(payload))
     return length + _stored_checksum(length) + payload + _stored_checksum(payload)
 
 
 def split_prefixed(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], int]:
+    """The records at the front of `data`, each after a 32-bit length, and the bytes that they take up.
+
+    It stops at one that is incomplete or longer than `max_bytes`.
+    """
     records, start = [], 0
     while start + 4 <= len(data):
         length = int.from_bytes(data[start : start + 4], "little")
@@ -94,6 +103,11 @@ def split_prefixed(data: Buffer, max_bytes: int, /) -> tuple[list[bytes], int]:
 
 
 def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> tuple[list[Any], bytearray, list[int]]:
+    """The lines that end in LF or CRLF, the int64 offset after each, and the rows of those that were rejected.
+
+    With `final`, the last line needs no end. With `decode`, lines are `str`. A line that is longer than `max_bytes`,
+    or cannot be decoded as UTF-8, is rejected and stays `bytes`.
+    """
     *ended, last = bytes(data).split(b"\n")
     lines: list[Any] = [line.removesuffix(b"\r") for line in ended]
     ends = list(accumulate(len(line) + 1 for line in ended))
@@ -115,6 +129,11 @@ def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> t
 def parse_examples(
     records: list[Any], specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
 ) -> tuple[int, list[RawColumn]]:
+    """Parses up to the first bad record, and returns how many came before it.
+
+    Features of one number go to the rows of `ints` (int64) and `floats` (float32), in the order of `specs`; both have
+    a column for each record, and at least one. The other features are returned, in the order of `specs`.
+    """
     if len({spec.name for spec in specs}) < len(specs):
         raise ValueError("two specs have one name")
     for kind, matrix in (Kind.INT64, ints), (Kind.FLOAT, floats):
@@ -152,10 +171,12 @@ def _packed_values(kind: Kind, values: list[Any]) -> Any:
 def parse_example_spans(
     data: Bytes, starts: Int64s, sizes: Int64s, specs: tuple[ColumnSpec, ...], ints: Matrix, floats: Matrix, /
 ) -> tuple[int, list[RawColumn]]:
+    """`parse_examples` of the records that `cut_spans` would give."""
     return parse_examples(cut_spans(data, starts, sizes), specs, ints, floats)
 
 
-def encode_varints(values: NDArray[np.int64], /) -> bytes:
+def encode_varints(values: Int64s, /) -> bytes:
+    """`values` as a packed protobuf run."""
     return b"".join(map(varint, values.tolist()))
 
 
@@ -167,15 +188,18 @@ def _spans(length: int, starts: Int64s, sizes: Int64s) -> list[slice]:
 
 
 def cut_spans(data: Bytes, starts: Int64s, sizes: Int64s, /) -> list[bytes]:
+    """Each `data[starts[i] : starts[i] + sizes[i]]`."""
     return [bytes(data[span]) for span in _spans(len(data), starts, sizes)]
 
 
 def copy_spans(data: Bytes, starts: Int64s, sizes: Int64s, out: NDArray[np.uint8], places: Int64s, /) -> None:
+    """Copies span i of `data` to `out[places[i]:]`."""
     for source, target in zip(_spans(len(data), starts, sizes), _spans(len(out), places, sizes), strict=True):
         out[target] = data[source]
 
 
 def read_spans(descriptor: int, offsets: Int64s, sizes: Int64s, out: NDArray[np.uint8], /) -> int:
+    """Reads spans of a file end to end into `out`, until the file ends. Returns the bytes read."""
     filled = 0
     for offset, size in list(zip(offsets.tolist(), sizes.tolist(), strict=True)):
         if not (0 <= size <= len(out) - filled and 0 <= offset < (1 << 63) - size):
@@ -201,9 +225,8 @@ def _copy_items(target: NDArray[np.uint8], to: int, source: NDArray[np.uint8], s
     target[to : to + count] = source[start : start + count]
 
 
-def gather_rows(
-    values: NDArray[Any], item_bytes: int, starts: NDArray[np.int64], offsets: NDArray[np.int64], out: NDArray[Any], /
-) -> None:
+def gather_rows(values: NDArray[Any], item_bytes: int, starts: Int64s, offsets: Int64s, out: NDArray[Any], /) -> None:
+    """Fills each `out[offsets[i]:offsets[i + 1]]` from `values[starts[i]:]`, counting in items of `item_bytes`."""
     source, target = _item_rows(values, item_bytes), _item_rows(out, item_bytes)
     if len(offsets) != len(starts) + 1:
         raise ValueError("the rows do not fit their buffers")
@@ -211,7 +234,8 @@ def gather_rows(
         _copy_items(target, to, source, start, stop - to)
 
 
-def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], out: NDArray[Any], /) -> None:
+def pad_rows(values: NDArray[Any], item_bytes: int, offsets: Int64s, out: NDArray[Any], /) -> None:
+    """Copies each `values[offsets[i]:offsets[i + 1]]` to the front of row i of `out`, and leaves the rest alone."""
     source, target = _item_rows(values, item_bytes), _item_rows(out, item_bytes)
     if not len(offsets):
         raise ValueError("the rows do not fit their buffers")
@@ -221,6 +245,7 @@ def pad_rows(values: NDArray[Any], item_bytes: int, offsets: NDArray[np.int64], 
 
 
 def mirror_image(image: NDArray[Any], out: NDArray[Any], /) -> None:
+    """Fills `out` with `image[:, ::-1]`. `image` is height x width x channels of numbers, with contiguous rows."""
     if image.ndim != 3 or image.nbytes != out.nbytes or not image[:1].flags.c_contiguous:
         raise ValueError("the image's rows do not fit its target")
     out.reshape(-1).view(image.dtype).reshape(image.shape)[...] = image[:, ::-1]
@@ -229,6 +254,10 @@ def mirror_image(image: NDArray[Any], out: NDArray[Any], /) -> None:
 def resize_image(
     image: NDArray[np.uint8], box: tuple[int, int, int, int], unit: int, out: NDArray[np.uint8], /
 ) -> None:
+    """Fills `out` with the (top, left, height, width) `box` of `image`, by antialiased bilinear interpolation.
+
+    Both arrays are height x width x channels, with 1 to 4 channels. `box` counts in 1/`unit` of a pixel, up to 1/8.
+    """
     if not (image.ndim == out.ndim == 3 and image.size and out.size and image.shape[2] == out.shape[2] <= 4):
         raise ValueError("the output does not fit the image")
     for axis in 0, 1:
@@ -253,6 +282,8 @@ def _blend_rows(image: NDArray[np.uint8], start: int, length: int, unit: int, ou
 
 
 def copy_cursor(cursor: Any, checksum: int, /) -> tuple[Any, int]:
+    """A copy of nested lists and tuples of JSON scalars, as lists, and `checksum` continued over all that it holds."""
+
     def absorb(tag: str, word: int) -> None:
         nonlocal checksum
         checksum = crc32c(struct.pack("<IIq", checksum, ord(tag), word))
@@ -289,7 +320,8 @@ def draw(key: int, t: int) -> int:
     return mix(key + (t + 1) * 0x9E3779B97F4A7C15)
 
 
-def permute(key: int, values: NDArray[np.int64], /) -> None:
+def permute(key: int, values: Int64s, /) -> None:
+    """Shuffles `values` in place: Fisher-Yates from the end, swapping i with `draw(key, i) % (i + 1)`."""
     order = values.tolist()
     for i in range(len(order) - 1, 0, -1):
         j = draw(key, i) % (i + 1)
@@ -297,9 +329,11 @@ def permute(key: int, values: NDArray[np.int64], /) -> None:
     values[:] = order
 
 
-def exchange(
-    key: int, step: int, sweep: NDArray[np.int64], slots: NDArray[np.int64], cells: NDArray[np.int64], /
-) -> None:
+def exchange(key: int, step: int, sweep: Int64s, slots: Int64s, cells: Int64s, /) -> None:
+    """Runs a shuffle buffer from `step`: each cell fills the vacant slot, and is replaced by the slot drawn next.
+
+    Every fourth draw is the next slot of `sweep`. The last slot is the vacant one at step 0.
+    """
     size = len(slots)
     if step < 0 or not size or len(sweep) != size:
         raise ValueError("the step or the sweep does not fit the slots")

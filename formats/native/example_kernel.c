@@ -7,6 +7,11 @@ static bool refuse(const char *problem) {
     return false;
 }
 
+static bool no_memory(void) {
+    PyErr_NoMemory();
+    return false;
+}
+
 static bool span_of_bytes(PyObject *object, Span *span) {
     char *start;
     Py_ssize_t size;
@@ -28,10 +33,7 @@ static bool read_spec(PyObject *spec, Column *column) {
     if (kind < BYTES || kind > TEXT || column->count < ANY_COUNT) return refuse("a spec has a bad kind or count");
     column->kind = (Kind)kind;
     int64_t zero = 0;
-    if (column->count == ANY_COUNT && !vector_append(&column->offsets, &zero, sizeof zero)) {
-        PyErr_NoMemory();
-        return false;
-    }
+    if (column->count == ANY_COUNT && !vector_append(&column->offsets, &zero, sizeof zero)) return no_memory();
     PyObject *fallback = PyTuple_GetItem(spec, 3);
     return fallback == Py_None || span_of_bytes(fallback, &column->fallback);
 }
@@ -43,10 +45,7 @@ static bool set_up(Parser *parser, PyObject *specs) {
     while (((size_t)1 << parser->table_bits) < 8 * count) parser->table_bits++;
     parser->table = calloc((size_t)1 << parser->table_bits, sizeof(Column *));
     parser->columns = calloc(count + 1, sizeof(Column));
-    if (!parser->table || !parser->columns) {
-        PyErr_NoMemory();
-        return false;
-    }
+    if (!parser->table || !parser->columns) return no_memory();
     parser->column_count = count;
     for (size_t i = 0; i < count; i++) {
         if (!read_spec(PyTuple_GetItem(specs, (Py_ssize_t)i), &parser->columns[i])) return false;
@@ -121,10 +120,7 @@ static PyObject *parse(const Vector *spans, Py_ssize_t rows, PyObject *specs, Py
 static bool leading_spans(PyObject *records, Vector *spans) {
     Span span;
     for (Py_ssize_t i = 0; i < PyTuple_Size(records) && span_of_bytes(PyTuple_GetItem(records, i), &span); i++) {
-        if (!vector_append(spans, &span, sizeof span)) {
-            PyErr_NoMemory();
-            return false;
-        }
+        if (!vector_append(spans, &span, sizeof span)) return no_memory();
     }
     PyErr_Clear();
     return true;
@@ -143,8 +139,7 @@ KERNEL(parse_examples) {
     if (records && leading_spans(records, &spans)) result = parse(&spans, PyTuple_Size(records), specs, &ints, &floats);
     free(spans.bytes);
     Py_XDECREF(records);
-    PyBuffer_Release(&ints);
-    PyBuffer_Release(&floats);
+    RELEASE_BUFFERS(&ints, &floats);
     return result;
 }
 
@@ -158,10 +153,6 @@ KERNEL(parse_example_spans) {
     Vector spans = {0};
     if (collect_spans(&data, &starts, &sizes, &spans)) result = parse(&spans, starts.len / 8, specs, &ints, &floats);
     free(spans.bytes);
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&starts);
-    PyBuffer_Release(&sizes);
-    PyBuffer_Release(&ints);
-    PyBuffer_Release(&floats);
+    RELEASE_BUFFERS(&data, &starts, &sizes, &ints, &floats);
     return result;
 }

@@ -1,4 +1,4 @@
-/* What the kernels share in talking to Python. `_native.pyi` documents each kernel. */
+/* What the kernels share in talking to Python. kernels/python.py documents each kernel. */
 #ifndef FEEDLINE_KERNELS_H
 #define FEEDLINE_KERNELS_H
 
@@ -21,6 +21,11 @@ static inline Span span_of(const Py_buffer *buffer) {
     return (Span){start, start + buffer->len};
 }
 
+static inline void release_buffers(Py_buffer **buffers) {
+    while (*buffers) PyBuffer_Release(*buffers++);
+}
+#define RELEASE_BUFFERS(...) release_buffers((Py_buffer *[]){__VA_ARGS__, NULL})
+
 /* "O&" converters to a Py_buffer of a C-contiguous array, which the caller releases. */
 INTERNAL int int64_array(PyObject *object, void *buffer);
 INTERNAL int writable_int64_array(PyObject *object, void *buffer);
@@ -33,24 +38,27 @@ INTERNAL PyObject *strings_of(const Vector *spans, bool as_text);
 INTERNAL bool collect_spans(const Py_buffer *data, const Py_buffer *starts, const Py_buffer *sizes, Vector *spans);
 
 #define KERNEL(name) INTERNAL PyObject *kernel_##name(PyObject *module, PyObject *args)
-KERNEL(crc32c);
-KERNEL(crc32c_portable);
-KERNEL(split_tfrecords);
-KERNEL(frame_tfrecord);
-KERNEL(split_prefixed);
-KERNEL(split_lines);
-KERNEL(parse_examples);
-KERNEL(parse_example_spans);
-KERNEL(cut_spans);
-KERNEL(copy_spans);
-KERNEL(read_spans);
-KERNEL(encode_varints);
-KERNEL(gather_rows);
-KERNEL(pad_rows);
-KERNEL(resize_image);
-KERNEL(mirror_image);
-KERNEL(copy_cursor);
-KERNEL(permute);
-KERNEL(exchange);
+#define EACH_KERNEL(apply) \
+    apply(crc32c) \
+    apply(crc32c_portable) \
+    apply(split_tfrecords) \
+    apply(frame_tfrecord) \
+    apply(split_prefixed) \
+    apply(split_lines) \
+    apply(parse_examples) \
+    apply(parse_example_spans) \
+    apply(cut_spans) \
+    apply(copy_spans) \
+    apply(read_spans) \
+    apply(encode_varints) \
+    apply(gather_rows) \
+    apply(pad_rows) \
+    apply(resize_image) \
+    apply(mirror_image) \
+    apply(copy_cursor) \
+    apply(permute) \
+    apply(exchange)
+#define DECLARE_KERNEL(name) KERNEL(name);
+EACH_KERNEL(DECLARE_KERNEL)
 
 #endif

@@ -44,7 +44,6 @@ KERNEL(mirror_image) {
     PyThreadState *thread = release_gil_for((size_t)out.len / 8);
     bool done = mirror(&image, &out);
     regain_gil(thread);
-    PyBuffer_Release(&image);
-    PyBuffer_Release(&out);
+    RELEASE_BUFFERS(&image, &out);
     return done ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the image's rows do not fit its target");
 }

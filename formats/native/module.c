@@ -1,27 +1,9 @@
 #include "kernels.h"
 
-#define METHOD(name) {#name, kernel_##name, METH_VARARGS, NULL}
+#define METHOD(name) {#name, kernel_##name, METH_VARARGS, NULL},
 
 static PyMethodDef methods[] = {
-    METHOD(crc32c),
-    METHOD(crc32c_portable),
-    METHOD(split_tfrecords),
-    METHOD(frame_tfrecord),
-    METHOD(split_prefixed),
-    METHOD(split_lines),
-    METHOD(parse_examples),
-    METHOD(parse_example_spans),
-    METHOD(cut_spans),
-    METHOD(copy_spans),
-    METHOD(read_spans),
-    METHOD(encode_varints),
-    METHOD(gather_rows),
-    METHOD(pad_rows),
-    METHOD(resize_image),
-    METHOD(mirror_image),
-    METHOD(copy_cursor),
-    METHOD(permute),
-    METHOD(exchange),
+    EACH_KERNEL(METHOD)
     {NULL, NULL, 0, NULL},
 };
 

@@ -54,10 +54,7 @@ KERNEL(gather_rows) {
                 gather(items_of(&values, item_bytes), starts.buf, offsets.buf, starts.len / 8,
                        items_of(&out, item_bytes));
     regain_gil(thread);
-    PyBuffer_Release(&values);
-    PyBuffer_Release(&starts);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&out);
+    RELEASE_BUFFERS(&values, &starts, &offsets, &out);
     return none_or_error(done);
 }
 
@@ -69,8 +66,6 @@ KERNEL(pad_rows) {
     bool done = item_bytes > 0 && offsets.len > 0 &&
                 pad(items_of(&values, item_bytes), offsets.buf, offsets.len / 8 - 1, items_of(&out, item_bytes));
     regain_gil(thread);
-    PyBuffer_Release(&values);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&out);
+    RELEASE_BUFFERS(&values, &offsets, &out);
     return none_or_error(done);
 }

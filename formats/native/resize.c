@@ -189,8 +189,7 @@ static bool lies_within(long long start, long long length, long long end) {
 static PyObject *run(const Py_buffer *image, const long long *box, long long unit, const Py_buffer *out) {
     if (!is_image(image) || !is_image(out) || image->shape[2] != out->shape[2] || unit < 1 || unit > MAX_UNIT ||
         !lies_within(box[0], box[2], image->shape[0] * unit) || !lies_within(box[1], box[3], image->shape[1] * unit)) {
-        PyErr_SetString(PyExc_ValueError, "the box or the output does not fit the image");
-        return NULL;
+        return PyErr_Format(PyExc_ValueError, "the box or the output does not fit the image");
     }
     size_t channels = (size_t)image->shape[2];
     Job job = {.image = image->buf, .out = out->buf, .channels = channels};

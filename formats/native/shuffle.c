@@ -1,7 +1,7 @@
 /* The shuffle's inner loops. Their results are part of every seeded order and checkpoint, and must never change. */
 #include "kernels.h"
 
-/* As in hashing.py. */
+/* As in kernels/python.py. */
 static inline uint64_t draw(uint64_t key, uint64_t step) {
     uint64_t z = key + (step + 1) * UINT64_C(0x9E3779B97F4A7C15);
     z = (z ^ z >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
@@ -56,8 +56,6 @@ KERNEL(exchange) {
                 exchange(key, (uint64_t)step, sweep.buf, slots.buf, (uint64_t)slots.len / 8, cells.buf,
                          (uint64_t)cells.len / 8);
     regain_gil(thread);
-    PyBuffer_Release(&sweep);
-    PyBuffer_Release(&slots);
-    PyBuffer_Release(&cells);
+    RELEASE_BUFFERS(&sweep, &slots, &cells);
     return done ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the step or the sweep does not fit the slots");
 }

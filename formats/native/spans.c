@@ -28,9 +28,7 @@ KERNEL(cut_spans) {
     Vector spans = {0};
     PyObject *records = collect_spans(&data, &starts, &sizes, &spans) ? strings_of(&spans, false) : NULL;
     free(spans.bytes);
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&starts);
-    PyBuffer_Release(&sizes);
+    RELEASE_BUFFERS(&data, &starts, &sizes);
     return records;
 }
 
@@ -68,11 +66,7 @@ KERNEL(copy_spans) {
         result = done ? Py_NewRef(Py_None) : misfit();
     }
     free(spans.bytes);
-    PyBuffer_Release(&data);
-    PyBuffer_Release(&starts);
-    PyBuffer_Release(&sizes);
-    PyBuffer_Release(&out);
-    PyBuffer_Release(&places);
+    RELEASE_BUFFERS(&data, &starts, &sizes, &out, &places);
     return result;
 }
 
@@ -105,8 +99,6 @@ KERNEL(read_spans) {
     PyObject *result = filled == FAILED   ? PyErr_SetFromErrno(PyExc_OSError)
                        : filled == MISFIT ? misfit()
                                           : PyLong_FromLongLong(filled);
-    PyBuffer_Release(&offsets);
-    PyBuffer_Release(&sizes);
-    PyBuffer_Release(&out);
+    RELEASE_BUFFERS(&offsets, &sizes, &out);
     return result;
 }
