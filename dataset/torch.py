@@ -29,7 +29,7 @@ from feedline._loader.order import checked_order
 from feedline._loader.samplers import SamplerState
 from feedline._loader.torch_collate import (
     collate_tensors,
-    gather_rows,
+    gather_tensors,
     has_custom_rules,
     holds_only_tensors,
     load_and_collate,
@@ -158,7 +158,7 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
         if self._collation() is not collate_tensors:
             return None
         if holds_only_tensors(self.dataset):
-            return gather_rows
+            return gather_tensors
         return None if getattr(self.dataset, "__getitems__", None) else load_and_collate
 
     def _draw_order_seed(self) -> int:

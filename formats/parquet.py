@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline.formats.columns.blocks import BLOCK_BYTES
-from feedline.formats.columns.from_arrow import leaf_dtype, named, table_block
+from feedline.formats.columns.from_arrow import dtype_of_type, named, table_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError, is_system_failure
 from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
 from feedline.formats.storage.files import open_file
@@ -72,7 +72,7 @@ class ParquetFormat(RecordFormat):
         stop, row_bytes = position + metadata.num_rows, self._stored_row_bytes(metadata, names)
         if row_bytes > self.max_record_bytes:
             raise _Damage(self._too_long(row_bytes, "its rows average"))
-        fixed = all(getattr(leaf_dtype(field.type), "kind", None) for field in fields)
+        fixed = all(getattr(dtype_of_type(field.type), "kind", None) for field in fields)
         rows = _rows_for(8 * len(fields)) if fixed else min(_TRIAL_ROWS, _rows_for(row_bytes))
         for batch in parquet.iter_batches(rows, [group], self.columns and names, use_threads=False):
             first, position = position, position + batch.num_rows

@@ -8,7 +8,6 @@ import os
 import sys
 import types
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -18,9 +17,9 @@ import numpy as np
 from feedline.formats.errors import DataLossError
 
 
-def dumps(value: Any, buffer_callback: Callable[[Any], bool] | None = None) -> bytes:
+def dumps(value: Any) -> bytes:
     file = io.BytesIO()
-    pickler_class()(file, protocol=5, buffer_callback=buffer_callback).dump(value)
+    pickler_class()(file, protocol=5).dump(value)
     return file.getvalue()
 
 

@@ -15,7 +15,7 @@ from feedline._cli.output import Console, FilesBar
 from feedline._dataset import Dataset
 from feedline._sources.files import Files
 from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
-from feedline.formats.records.format import OnDamage, Records
+from feedline.formats.records.format import Records
 from feedline.formats.storage.files import expand_paths
 
 # The keywords of a source that the command line can set.
@@ -65,11 +65,6 @@ class DataFile:
         dataset: Dataset[Any] = FORMATS[self.format].source(self.path, **self.options, **more)
         return dataset
 
-    def read(self, on_damage: OnDamage) -> closing[Any]:
-        plan = self.dataset()._plan
-        assert isinstance(plan, Files)
-        return closing(plan.reading.format.read(self.path, None, on_damage))
-
     def scan(self, on_records: Callable[[Records], None] = lambda _: None) -> ScanResult:
         """Reads every record, and goes on after damage wherever the format allows."""
         scan = ScanResult()
@@ -78,7 +73,9 @@ class DataFile:
             number = re.match(r", (?:record|line) (\d+)", str(error).removeprefix(f"{self.path}"))
             scan.problems.append({"record": number and int(number[1]), "message": str(error)})
 
-        with self.read(on_damage) as blocks:
+        plan = self.dataset()._plan
+        assert isinstance(plan, Files)
+        with closing(plan.reading.format.read(self.path, None, on_damage)) as blocks:
             for records in blocks:
                 scan.records += len(records.block)
                 scan.sound = scan.sound if scan.problems else scan.records

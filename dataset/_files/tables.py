@@ -58,9 +58,9 @@ class CsvDataset(FileDataset[Any]):
         **options: Unpack[FileOptions],
     ) -> None:
         from feedline.formats.csv.format import CsvFormat
-        from feedline.formats.csv.options import csv_options
+        from feedline.formats.csv.options import CsvOptions
 
-        csv = csv_options(
+        csv = CsvOptions(
             record_defaults,
             header=header,
             field_delim=field_delim,

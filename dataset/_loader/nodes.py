@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline._loader.fetch import Fetch
-from feedline._operators.batch import Batch
+from feedline._operators.batch import Lists
 from feedline._operators.map import Map
 from feedline._sources.sequence import FromSequence
 from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock
@@ -25,18 +25,6 @@ from feedline.iterators.workers.round_robin import Crew, Dealer
 def seeded_iterator(plan: Node, epoch: int, seed: int) -> OneShotIterator[Any]:
     """Its unseeded stages draw from `seed`, so that one number decides every epoch."""
     return OneShotIterator(start_run(plan, epoch, derive_key(seed, "unseeded stages") >> 16))
-
-
-@node
-class Lists(Batch):
-    """`batch` that gives plain lists of elements."""
-
-    def _batched(self, block: Block, size: int) -> Block:
-        elements = self._elements(block)
-        return ListBlock([elements[start : start + size] for start in range(0, len(elements), size)])
-
-    def _elements(self, block: Block) -> list[Any]:
-        return block.elements()
 
 
 @node

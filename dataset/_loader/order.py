@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from feedline._dataset import Dataset
-from feedline._loader.nodes import IndexLists, Lists
+from feedline._loader.nodes import IndexLists
 from feedline._loader.samplers import SamplerPass, SamplerState
+from feedline._operators.batch import Lists
 from feedline._operators.full_shuffle import make_shuffle
 from feedline._sources.generator import FromGenerator
 from feedline._sources.range import Range

@@ -132,7 +132,7 @@ def holds_only_tensors(dataset: Any) -> bool:
     )
 
 
-def gather_rows(dataset: Any, indices: Any) -> Any:
+def gather_tensors(dataset: Any, indices: Any) -> Any:
     """A batch of a dataset that `holds_only_tensors`, with one look-up for each tensor."""
     while type(dataset) is Subset:
         dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]

@@ -86,5 +86,17 @@ def padded_spec(spec: Any, padding: Padding) -> Any:
     return with_leaves(spec, [leaf if shape is None else TensorSpec(shape, leaf.dtype) for leaf, shape in shapes])
 
 
+@node
+class Lists(Batch):
+    """`batch` that gives plain lists of elements."""
+
+    def _batched(self, block: Block, size: int) -> Block:
+        elements = self._elements(block)
+        return ListBlock([elements[start : start + size] for start in range(0, len(elements), size)])
+
+    def _elements(self, block: Block) -> list[Any]:
+        return block.elements()
+
+
 def make_batch(source: Node, call: str, size: Any, drop_remainder: Any, batcher: LeafBatcher) -> Node:
     return Batch(source, integer("batch_size", size, 1), bool(drop_remainder), call, batcher)

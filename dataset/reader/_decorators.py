@@ -9,13 +9,17 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from feedline._dataset import Dataset, ExecutorName, _dataset
+from feedline._operators.batch import Lists
 from feedline.formats.arguments import function, integer
 from feedline.formats.columns.blocks import ListBlock
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.plans.nodes import AUTOTUNE
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.kinds import OneToOne
+from feedline.iterators.plans.nodes import AUTOTUNE, node
+from feedline.iterators.probing import probe_spec
+from feedline.iterators.runtime.stream import Cursor, Relay, Stream
 from feedline.iterators.stages.in_memory import InMemory
 from feedline.reader._conversion import AnyReader, Reader, dataset_of, reader_of
-from feedline.reader._nodes import LaterCall, ListBatch
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -113,6 +117,31 @@ def compose(*readers: AnyReader[Any], check_alignment: bool = True) -> Reader[tu
 def with_buffer(dataset: Dataset[T], name: str, size: int) -> Dataset[T]:
     """Where PaddlePaddle's queue would have no bound, the buffer is bounded by bytes."""
     return dataset.prefetch(size if integer(name, size) > 0 else AUTOTUNE)
+
+
+@node
+class ListBatch(Lists):
+    """Batches that are plain lists of their samples."""
+
+    name: str = "reader.batch"
+
+    def spec(self) -> Any:
+        return probe_spec(self)
+
+
+@node
+class LaterCall(OneToOne):
+    """A reader that a `chain` has called before, and that now has another order and other draws."""
+
+    number: int
+
+    name = "later_call"
+
+    def settings(self) -> dict[str, Any]:
+        return {"number": self.number}
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return Relay(context.scope, context.below("call", self.number).open(self.input, cursor))
 
 
 class _Marker(Enum):

@@ -6,9 +6,8 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from functools import partial
 from typing import IO, Any
 
 from feedline.formats.arguments import integer
@@ -98,12 +97,12 @@ class PipeReader:
 
 class _Output:
     def __init__(self, pipe: IO[bytes], bufsize: int) -> None:
-        self._read: Callable[[], bytes] = partial(pipe.read, bufsize)
+        self._pipe, self._bufsize = pipe, bufsize
         self._unread = b""
         self.ended = False
 
     def read(self, size: int = 0) -> bytes:
-        data, self._unread = self._unread or self._read(), b""
+        data, self._unread = self._unread or self._pipe.read(self._bufsize), b""
         self.ended = not data
         return data
 

@@ -10,10 +10,10 @@ import numpy as np
 from feedline._dataset import Dataset
 from feedline._files.records import RecordIODataset, TextLineDataset
 from feedline.formats.arguments import function
+from feedline.formats.storage.patterns import split_patterns
 from feedline.reader._cloud import cloud_reader
 from feedline.reader._conversion import Reader, reader_of
 from feedline.reader._decorators import with_buffer
-from feedline.reader._patterns import split_patterns
 from feedline.reader._unpickle import load_sample
 
 __all__ = ["cloud_reader", "np_array", "recordio", "text_file"]

@@ -66,7 +66,7 @@ def _coded(column: Any) -> Block:
     """Rows that share an entry share one string, however long it is."""
     if str(column.type.value_type) not in _STRINGS or column.null_count == len(column):
         return column_block(column.dictionary_decode())
-    missing, codes = missing_in(column), numbers_in(column.indices, leaf_dtype(column.type.index_type))
+    missing, codes = missing_in(column), numbers_in(column.indices, dtype_of_type(column.type.index_type))
     used, places = np.unique(np.where(missing, codes[missing.argmin()], codes), return_inverse=True)
     entries = column.dictionary.take(
         pa.Array.from_buffers(column.type.index_type, len(used), [None, pa.py_buffer(used)])
@@ -92,7 +92,7 @@ def numbers_in(column: Any, dtype: np.dtype[Any]) -> Array:
     return np.frombuffer(data, dtype, stop)[start:]
 
 
-def leaf_dtype(kind: Any) -> Any:
+def dtype_of_type(kind: Any) -> Any:
     """A NumPy dtype, `str` or `bytes` for an Arrow type whose values are such scalars, and otherwise None."""
     if isinstance(kind, pa.TimestampType | pa.DurationType):
         return np.dtype(f"{'M' if isinstance(kind, pa.TimestampType) else 'm'}8[{kind.unit}]")
@@ -120,14 +120,14 @@ def spec_of_type(
         return leaf((*shape, None, 2), object)
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return spec_of_type(kind.value_type, leaf, (*shape, getattr(kind, "list_size", None)))
-    dtype = leaf_dtype(kind)
+    dtype = dtype_of_type(kind)
     return leaf(shape, object if dtype is None else dtype)
 
 
 def _values(column: Any) -> Block:
     """The elements, with anything at all in the place of a null."""
     kind = column.type
-    dtype = leaf_dtype(kind)
+    dtype = dtype_of_type(kind)
     if isinstance(dtype, np.dtype):
         return ArrayBlock(numbers_in(column, dtype))
     if dtype is not None:
@@ -162,7 +162,7 @@ def _lists(column: Any) -> Block:
     if isinstance(kind, pa.FixedSizeListType):
         offsets = np.arange(column.offset, column.offset + len(column) + 1) * kind.list_size
     else:
-        offsets = numbers_in(column.offsets, leaf_dtype(column.offsets.type)) if len(column) else np.zeros(1)
+        offsets = numbers_in(column.offsets, dtype_of_type(column.offsets.type)) if len(column) else np.zeros(1)
     offsets = offsets.astype(np.int64)
     items, offsets = column_block(column.values[offsets[0] : offsets[-1]]), offsets - offsets[0]
     bounds = pairwise(offsets.tolist())
@@ -185,12 +185,8 @@ def _is_array(item: Any) -> bool:
     if isinstance(item, pa.DictionaryType):
         return _is_array(item.value_type)
     if isinstance(item, pa.FixedSizeListType):
-        return _is_array(item.value_type) and isinstance(_scalar_dtype(item), np.dtype)
-    return leaf_dtype(item) is not None
-
-
-def _scalar_dtype(kind: Any) -> Any:
-    return spec_of_type(kind, lambda _, dtype: dtype)
+        return _is_array(item.value_type) and isinstance(spec_of_type(item, lambda _, dtype: dtype), np.dtype)
+    return dtype_of_type(item) is not None
 
 
 def _array_of(items: Block, kind: Any) -> Array:

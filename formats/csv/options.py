@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.formats.arguments import integer
@@ -17,21 +16,57 @@ from feedline.formats.text_layout import check_encoding
 Schema = dict[Any, Column]
 
 
-@dataclass(frozen=True)
 class CsvOptions:
-    declared: Schema
-    # Whether `declared` is a list of every selected column.
-    listed: bool
-    header: bool | None
-    field_delim: str | None
-    use_quote_delim: bool
-    na_values: tuple[str, ...]
-    select_cols: tuple[int | str, ...] | None
-    encoding: str | None
-    column_names: tuple[str, ...] | None
-    skip_header_lines: int | None
-    decimal: str | None
-    thousands: str | None
+    def __init__(
+        self,
+        record_defaults: Any,
+        *,
+        header: Any,
+        field_delim: Any,
+        use_quote_delim: Any,
+        na_value: Any,
+        select_cols: Any,
+        encoding: Any,
+        column_names: Any,
+        skip_header_lines: Any,
+        decimal: Any,
+        thousands: Any,
+    ) -> None:
+        # Whether `declared` is a list of every selected column.
+        self.listed = record_defaults is not None and not isinstance(record_defaults, Mapping)
+        if self.listed:
+            self.declared: Schema = dict(enumerate(declared_columns(record_defaults)))
+        else:
+            entries = (record_defaults or {}).items()
+            self.declared = {name: declared_column(entry, f"record_defaults[{name!r}]") for name, entry in entries}
+            _checked_strings("the keys of record_defaults", list(self.declared))
+        if header is not None and not isinstance(header, bool):
+            raise InvalidArgumentError(
+                f"header must be True, False or None, not {header!r}; see also column_names and skip_header_lines"
+            )
+        if decimal not in (None, ".", ","):
+            raise InvalidArgumentError(f'decimal must be ".", "," or None to detect, not {decimal!r}')
+        if thousands not in (None, "", ".", ",", " ", "'") or (thousands and thousands == decimal):
+            raise InvalidArgumentError(
+                f'thousands must be ",", ".", " ", "\'", "" or None to detect, and differ from decimal, '
+                f"not {thousands!r}"
+            )
+        # `settings` lists these by their names, in this order.
+        self.header: bool | None = header
+        self.field_delim = None if field_delim is None else check_delimiter(field_delim)
+        self.use_quote_delim = bool(use_quote_delim)
+        self.na_values = na_values(na_value)
+        self.select_cols = None if select_cols is None else _selection(select_cols)
+        self.encoding = check_encoding(encoding)
+        self.column_names = (
+            None if column_names is None else _different("column_names", _checked_strings("column_names", column_names))
+        )
+        self.skip_header_lines = (
+            None if skip_header_lines is None else integer("skip_header_lines", skip_header_lines, 0)
+        )
+        self.decimal: str | None = decimal
+        self.thousands: str | None = thousands
+        _check_together(self)
 
     @property
     def has_header(self) -> bool:
@@ -96,55 +131,6 @@ def _column_position(choice: int | str, names: Sequence[str] | None, width: int)
 
 def _repeated(name: str) -> str:
     return f"several columns are named {name!r}; pass header=True with column_names, or choose with select_cols"
-
-
-def csv_options(
-    record_defaults: Any,
-    *,
-    header: Any,
-    field_delim: Any,
-    use_quote_delim: Any,
-    na_value: Any,
-    select_cols: Any,
-    encoding: Any,
-    column_names: Any,
-    skip_header_lines: Any,
-    decimal: Any,
-    thousands: Any,
-) -> CsvOptions:
-    listed = record_defaults is not None and not isinstance(record_defaults, Mapping)
-    if listed:
-        declared: Schema = dict(enumerate(declared_columns(record_defaults)))
-    else:
-        entries = (record_defaults or {}).items()
-        declared = {name: declared_column(entry, f"record_defaults[{name!r}]") for name, entry in entries}
-        _checked_strings("the keys of record_defaults", list(declared))
-    if header is not None and not isinstance(header, bool):
-        raise InvalidArgumentError(
-            f"header must be True, False or None, not {header!r}; see also column_names and skip_header_lines"
-        )
-    if decimal not in (None, ".", ","):
-        raise InvalidArgumentError(f'decimal must be ".", "," or None to detect, not {decimal!r}')
-    if thousands not in (None, "", ".", ",", " ", "'") or (thousands and thousands == decimal):
-        raise InvalidArgumentError(
-            f'thousands must be ",", ".", " ", "\'", "" or None to detect, and differ from decimal, not {thousands!r}'
-        )
-    options = CsvOptions(
-        declared,
-        listed,
-        header,
-        None if field_delim is None else check_delimiter(field_delim),
-        bool(use_quote_delim),
-        na_values(na_value),
-        None if select_cols is None else _selection(select_cols),
-        check_encoding(encoding),
-        None if column_names is None else _different("column_names", _checked_strings("column_names", column_names)),
-        None if skip_header_lines is None else integer("skip_header_lines", skip_header_lines, 0),
-        decimal,
-        thousands,
-    )
-    _check_together(options)
-    return options
 
 
 def _check_together(options: CsvOptions) -> None:

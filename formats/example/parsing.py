@@ -46,20 +46,6 @@ def parse_example(records: Iterable[bytes], features: Features) -> dict[str, Any
     return _parser_for(features).decode_batch(records)
 
 
-def _record_list(records: Any) -> list[Any]:
-    if isinstance(records, bytes | bytearray | memoryview | str) or not isinstance(records, Iterable):
-        raise InvalidArgumentError(
-            f"parse_example takes a list or array of records, not {type(records).__name__}; "
-            "use parse_single_example for one"
-        )
-    if isinstance(records, np.ndarray) and (records.ndim != 1 or records.dtype.kind == "S"):
-        raise InvalidArgumentError(
-            f"records must be a list or a 1-D object array, not {records.dtype} of shape {records.shape}"
-            + ("; S arrays drop trailing zeros" if records.dtype.kind == "S" else "")
-        )
-    return list(records.tolist() if isinstance(records, np.ndarray) else records)
-
-
 class ExampleParser:
     """A checked feature spec, ready for the kernel."""
 
@@ -101,7 +87,17 @@ class ExampleParser:
         return parsed, self._explain(block.slice(rows, rows + 1).elements()[0], block.origin(rows))
 
     def decode_batch(self, records: Any) -> dict[str, Any]:
-        return self.parse_many(_record_list(records), "records[{}]")
+        if isinstance(records, bytes | bytearray | memoryview | str) or not isinstance(records, Iterable):
+            raise InvalidArgumentError(
+                f"parse_example takes a list or array of records, not {type(records).__name__}; "
+                "use parse_single_example for one"
+            )
+        if isinstance(records, np.ndarray) and (records.ndim != 1 or records.dtype.kind == "S"):
+            raise InvalidArgumentError(
+                f"records must be a list or a 1-D object array, not {records.dtype} of shape {records.shape}"
+                + ("; S arrays drop trailing zeros" if records.dtype.kind == "S" else "")
+            )
+        return self.parse_many(list(records.tolist() if isinstance(records, np.ndarray) else records), "records[{}]")
 
     def parse_many(self, records: list[Any], origin: str) -> dict[str, Any]:
         """An error names its record by `origin.format(row)`."""

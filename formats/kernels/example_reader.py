@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from feedline.formats.kernels.codes import ANY_COUNT, ColumnSpec, Kind
@@ -25,24 +25,15 @@ class MismatchError(ValueError):
 
 
 def read_example(record: bytes) -> dict[str, FeatureValues]:
-    features = {}
-    for feature_map in _messages(record, 1):
-        for entry in _messages(feature_map, 1):
-            name, feature = _read_entry(entry)
-            if name is not None:
-                features[name] = feature
-    return features
+    return {name: feature for name, feature in map(_read_entry, _entries(record, 1)) if name is not None}
 
 
 def read_feature_lists(record: bytes) -> dict[str, list[bytes]]:
     """The steps of each feature list in a SequenceExample, as serialized Features."""
-    lists = {}
-    for list_map in _messages(record, 2):
-        for entry in _messages(list_map, 1):
-            name, values = _split_entry(entry)
-            if name is not None:
-                lists[name] = [step for value in values for step in _messages(value, 1)]
-    return lists
+    entries = map(_split_entry, _entries(record, 2))
+    return {
+        name: [step for value in values for step in _messages(value, 1)] for name, values in entries if name is not None
+    }
 
 
 def read_feature(message: bytes) -> FeatureValues:
@@ -79,6 +70,10 @@ def column_values(features: Mapping[str, FeatureValues], spec: ColumnSpec) -> li
 
 def _messages(message: bytes, wanted: int) -> list[bytes]:
     return [body for number, wire_type, body in fields(message) if (number, wire_type) == (wanted, DELIMITED)]
+
+
+def _entries(record: bytes, field: int) -> Iterator[bytes]:
+    return (entry for part in _messages(record, field) for entry in _messages(part, 1))
 
 
 def _read_entry(entry: bytes) -> tuple[str | None, FeatureValues]:

@@ -17,6 +17,7 @@ import struct
 import tempfile
 import weakref
 from collections.abc import Generator
+from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 from feedline.formats import kernels
@@ -87,14 +88,10 @@ class BlockFileReader:
             file = open_file(path)
         except FileNotFoundError:
             return None
-        try:
-            summary = _read_summary(path, file)
-        except BaseException:
-            file.close()
-            raise
-        if summary is None:
-            file.close()
-            return None
+        with ExitStack() as unless_kept:
+            if (summary := _read_summary(path, unless_kept.enter_context(file))) is None:
+                return None
+            unless_kept.pop_all()
         return BlockFileReader(path, file, summary)
 
     def blocks(self, first: int) -> Generator[Block, None, None]:

@@ -262,8 +262,7 @@ def folder_of(path: AnyPath) -> str:
     """The folder that holds `path`, or "" for a bare name. A URL keeps its query."""
     if not is_url(text := path_text(path)):
         return os.path.dirname(text)
-    url = Url.parse(text)
-    return path_text(url._replace(path=url.path.rpartition("/")[0]).whole)
+    return path_text(Url.parse(text).parent.whole)
 
 
 def add_suffix(path: AnyPath, suffix: str) -> str:

@@ -1,10 +1,13 @@
-"""Brace ranges, and which names in a folder are data."""
+"""Brace ranges, lists with commas, and which names in a folder are data."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterator
+from typing import Any
+
+from feedline.formats.storage.urls import is_web
 
 # What Spark and Hadoop leave beside their data.
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_", "_temporary")
@@ -56,3 +59,14 @@ def _numbers(first: str, last: str) -> Iterator[str]:
     width = max(len(first), len(last)) if padded else 0
     step = 1 if int(first) <= int(last) else -1
     return (str(number).zfill(width) for number in range(int(first), int(last) + step, step))
+
+
+def split_patterns(paths: Any) -> Any:
+    """PaddlePaddle's way of naming several patterns in one string."""
+    if isinstance(paths, list | tuple):
+        return [split_patterns(path) for path in paths]
+    if not isinstance(paths, str) or os.path.exists(paths):
+        return paths
+    # A comma inside braces belongs to its pattern, and one in a web address's query to that.
+    separator = r",(?=\w+://)" if is_web(paths) else r",(?![^{}]*\})"
+    return [part for part in re.split(separator, paths) if part]

@@ -62,10 +62,7 @@ class Dispatcher:
         self._width = parallelism.calls
         if not local:
             from feedline.iterators.workers.backends import open_backend
-            from feedline.iterators.workers.ray_cluster import on_ray
 
-            if parallelism.executor == "ray":
-                parallelism = on_ray(self._scope, parallelism, describe(stage))
             self._backend, self._width = open_backend(self._scope, job, parallelism, describe(stage))
 
     def next(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:

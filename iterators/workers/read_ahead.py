@@ -66,27 +66,24 @@ class ReadAhead(Stream):
         self.start()
         with self._changed:
             if not self._ready():
-                self._ran_dry()
-                began = self._stage_meter.begin()
-                self._changed.wait(seconds)
-                self._stage_meter.record_wait(began)
+                self._wait_for_chunk(seconds)
             return self._ready()
 
     def _ready(self) -> bool:
         return bool(self._chunks or self._surplus or self._finished or self._own_scope.cancelled)
 
-    def _ran_dry(self) -> None:
+    def _wait_for_chunk(self, seconds: float | None) -> None:
         if self._was_full:
             self._depth, self._was_full = min(2 * self._depth, _MAX_DEPTH), False
+        began = self._stage_meter.begin()
+        self._changed.wait(seconds)
+        self._stage_meter.record_wait(began)
 
     def _produce(self, limit: int) -> Output | None:
         self.start()
         with self._changed:
             while not self._ready():
-                self._ran_dry()
-                began = self._stage_meter.begin()
-                self._changed.wait()
-                self._stage_meter.record_wait(began)
+                self._wait_for_chunk(None)
             if self._own_scope.cancelled:
                 raise Cancelled
             if not self._chunks:

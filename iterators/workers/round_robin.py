@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 from weakref import finalize
@@ -38,33 +39,29 @@ class WorkerTimeout(WorkerError, RuntimeError):
     """A worker took longer than the user allowed. It is a `RuntimeError` too, as in PyTorch."""
 
 
+@dataclass(eq=False)
 class Crew:
     """Starts at `start`, and may start again after `stop`. A `persistent` one is not stopped when a stream ends."""
 
-    def __init__(
-        self,
-        job: Job,
-        size: int,
-        stage: str,
-        *,
-        persistent: bool = False,
-        retries: bool = True,
-        timeout: float | None = None,
-        ahead: int | None = None,
-    ) -> None:
-        self.size, self.stage, self.persistent, self.timeout = size, stage, persistent, timeout
-        # How many elements each worker may be ahead. With None, tasks are sized by measured time.
-        self.ahead = ahead
+    job: Job
+    size: int
+    stage: str
+    persistent: bool = False
+    retries: bool = True
+    timeout: float | None = None
+    # How many elements each worker may be ahead. With None, tasks are sized by measured time.
+    ahead: int | None = None
+
+    def __post_init__(self) -> None:
         self.pacer = Pacer(_TASK_SECONDS)
-        self._job, self._retries = job, retries
         self._scope: Scope | None = None
         self._members: list[_Member] = []
 
     def start(self) -> list[_Member]:
         if self._scope is None or self._scope.cancelled:
-            job, scope = Broadcast(pack_job(self._job, self.stage, _ADVICE)), Scope()
+            job, scope = Broadcast(pack_job(self.job, self.stage, _ADVICE)), Scope()
             self._scope = scope
-            backends = [ProcessBackend(scope, job, self.stage, n, retries=self._retries) for n in range(self.size)]
+            backends = [ProcessBackend(scope, job, self.stage, n, retries=self.retries) for n in range(self.size)]
             self._members = [_Member(scope, backend) for backend in backends]
             scope.listen(job.close)
             finalize(self, scope.cancel)

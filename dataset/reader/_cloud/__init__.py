@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal
 from urllib.parse import quote
@@ -16,6 +17,7 @@ from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.recordio import RecordIOFormat
 from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES, RecordFormat
 from feedline.formats.storage.files import expand_paths, file_identity, file_size, file_sizes, path_text
+from feedline.formats.storage.patterns import split_patterns
 from feedline.formats.text import TextFormat
 from feedline.formats.tfrecord import TFRecordFormat
 from feedline.iterators.iterator import Iterator
@@ -23,10 +25,9 @@ from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.run import Run
 from feedline.reader._cloud.etcd import Cluster, parse_endpoints
 from feedline.reader._cloud.queue import CloudJob, TaskQueue
-from feedline.reader._cloud.source import Decorator, Delivery, DirectPass, SharedPass
-from feedline.reader._cloud.tasks import SharedFiles, digest
+from feedline.reader._cloud.source import Decorator, Delivery, SharedPass
+from feedline.reader._cloud.tasks import SharedFiles, shared_key
 from feedline.reader._conversion import Reader, _Count
-from feedline.reader._patterns import split_patterns
 from feedline.reader._unpickle import load_sample
 
 # The number is that of the layout of the keys.
@@ -57,7 +58,7 @@ class _Trainer(OneShotIterator[Any]):
 
     def __init__(self, plan: SharedPass) -> None:
         self._progress = Delivery()
-        direct = DirectPass(plan.job, plan.decode, plan.per_task, 0, self._progress)
+        direct = replace(plan, held_later=0, progress=self._progress)
         super().__init__(start_run(direct, plan.job.next_pass))
         self._progress.lock = self._lock
 
@@ -132,7 +133,7 @@ def cloud_reader(
     record_format = _record_format(format, encoding, skip_header_lines, max_record_bytes)
     files = _shared_files(paths, record_format, task_bytes, on_corrupt == "skip")
 
-    naming = digest([[file_identity(path) for path in files.paths], record_format.settings()])
+    naming = shared_key([[file_identity(path) for path in files.paths], record_format.settings()])
     shared = CloudJob(cluster, f"{_ROOT}/{quote(job or '', safe='')}/{naming}", files, timeout, outage)
     with closing(TaskQueue(shared, timeout)) as queue:
         shared.next_pass = queue.current_pass()

@@ -93,7 +93,7 @@ def delete(key: str) -> Operation:
     return {"request_delete_range": {"key": _encoded(key)}}
 
 
-def unchanged(key: str, revision: int) -> Operation:
+def has_revision(key: str, revision: int) -> Operation:
     """The condition that `key` was last written at `revision`. With 0, that it does not exist."""
     return {"key": _encoded(key), "target": "MOD", "result": "EQUAL", "mod_revision": str(revision)}
 

@@ -33,10 +33,10 @@ from feedline.reader._cloud.etcd import (
     delete,
     get,
     get_folder,
+    has_revision,
     put,
-    unchanged,
 )
-from feedline.reader._cloud.tasks import CloudTask, SharedFiles, digest
+from feedline.reader._cloud.tasks import CloudTask, SharedFiles, shared_key
 
 logger = logging.getLogger("feedline")
 
@@ -144,7 +144,7 @@ class TaskQueue:
             )
         text, revision = values[f"{root}/state"]
         state = json.loads(text)
-        if state["sizes"] != digest(self._job.files.sizes):
+        if state["sizes"] != shared_key(self._job.files.sizes):
             raise FailedPreconditionError(
                 f"The sizes of {self._job.files.paths[0]} and the other files are not those that this job began with. "
                 "Give every trainer the same data, or start a new job= on the new data."
@@ -164,8 +164,8 @@ class TaskQueue:
     def _set_state(self, revision: int, number: int, queued_files: int, *more: Operation) -> None:
         """Does nothing if another trainer came first."""
         key, state = f"{self._root}/state", {"pass": number, "queued_files": queued_files}
-        text = json.dumps(state | {"sizes": digest(self._job.files.sizes)})
-        self._etcd.transaction([unchanged(key, revision)], [put(key, text), *more])
+        text = json.dumps(state | {"sizes": shared_key(self._job.files.sizes)})
+        self._etcd.transaction([has_revision(key, revision)], [put(key, text), *more])
 
     def _queue_files(self, seen: Snapshot) -> None:
         stop = min(seen.queued_files + _FILES_AT_ONCE, len(self._job.files.paths))
@@ -178,7 +178,7 @@ class TaskQueue:
         held, token, lease = f"{self._root}/held/{wanted.name}", os.urandom(8).hex(), self._heart.lease
         try:
             outcome = self._etcd.transaction(
-                [unchanged(f"{self._root}/todo/{wanted.name}", wanted.revision), unchanged(held, 0)],
+                [has_revision(f"{self._root}/todo/{wanted.name}", wanted.revision), has_revision(held, 0)],
                 [self._todo(wanted.name, wanted.task), put(held, token, lease), put(f"{self._root}/recent", "", lease)],
                 [get(held)],
             )
@@ -207,7 +207,7 @@ class TaskQueue:
 
     def _settle(self, claim: Claim, changes: list[Operation]) -> None:
         assert self._heart is not None
-        fence = unchanged(f"{self._root}/todo/{claim.name}", claim.revision)
+        fence = has_revision(f"{self._root}/todo/{claim.name}", claim.revision)
         self._etcd.transaction([fence], [*changes, delete(f"{self._root}/held/{claim.name}")])
         self._heart.claims.discard(claim)
 
@@ -241,7 +241,7 @@ class _Heartbeat:
             lease, root = etcd.grant_lease(self._seconds), self._job.root
             with suppress(LeaseExpired):
                 for claim in [claim for claim in self.claims.copy() if not claim.lost]:
-                    fence = unchanged(f"{root}/todo/{claim.name}", claim.revision)
+                    fence = has_revision(f"{root}/todo/{claim.name}", claim.revision)
                     if not etcd.transaction([fence], [put(f"{root}/held/{claim.name}", "again", lease)]).succeeded:
                         claim.lost = True
                         logger.warning(

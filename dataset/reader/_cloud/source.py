@@ -10,8 +10,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from feedline.formats.columns.blocks import ListBlock
@@ -49,6 +50,13 @@ class Delivery:
     lock: threading.RLock = field(default_factory=threading.RLock)
 
 
+class SharingCursor(NamedTuple):
+    """The rest of the place is in etcd."""
+
+    position: int
+    pass_number: int
+
+
 @node
 class SharedPass(Impure):
     job: CloudJob
@@ -56,6 +64,8 @@ class SharedPass(Impure):
     per_task: Decorator | None
     # How many samples later stages may hold, which the trainer has not seen yet.
     held_later: int
+    # Given if this is the whole plan of a trainer's iterator, which asks for a block only after delivering the last.
+    progress: Delivery | None = None
 
     name = "cloud_reader"
 
@@ -68,12 +78,12 @@ class SharedPass(Impure):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if context.serial:
             return _Peeking(context, self)
-        if cursor is not None:
+        if cursor is not None and self.progress is None:
             raise CheckpointError(
                 "A pipeline on cloud_reader cannot be restored: it would discard records that nobody has seen. Its "
                 "place is kept in etcd, so call the reader again."
             )
-        return _Sharing(context, self, None, None)
+        return _Sharing(context, self, cursor)
 
     def samples(self, task: CloudTask, on_block: Callable[[int, Callable[[int], Place]], None]) -> Samples:
         if self.per_task is None:
@@ -96,16 +106,6 @@ class SharedPass(Impure):
                         error.add_note(f"while decoding {block.origin(row)}")
                         raise
                     yield sample
-
-
-@node
-class DirectPass(SharedPass):
-    """The whole plan of a trainer's iterator, which asks for a block only when it has delivered the one before."""
-
-    progress: Delivery
-
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        return _Peeking(context, self) if context.serial else _Sharing(context, self, cursor, self.progress)
 
 
 def _generated(reader: Callable[[], Iterable[Any]]) -> Samples:
@@ -152,14 +152,13 @@ class _Held:
 
 
 class _Sharing(Stream):
-    """The cursor is (position, pass). The rest of the place is in etcd."""
-
-    def __init__(self, context: Context, plan: SharedPass, cursor: Cursor, progress: Delivery | None) -> None:
-        super().__init__(context.scope, 0 if cursor is None else cursor[0])
-        self._plan, self._job, self._progress = plan, plan.job, progress
-        self.on_demand = progress is None
+    def __init__(self, context: Context, plan: SharedPass, cursor: Cursor) -> None:
+        start = SharingCursor(*cursor or (0, plan.job.next_pass))
+        super().__init__(context.scope, start.position)
+        self._plan, self._job, self._progress = plan, plan.job, plan.progress
+        self.on_demand = plan.progress is None
         self._queue = TaskQueue(plan.job, plan.job.outage)
-        self._number: int = plan.job.next_pass if cursor is None else cursor[1]
+        self._number = start.pass_number
         self._joined, self._is_restored = False, cursor is not None
         # A trainer that comes back to a pass that it left, and finds it over, wants the next one.
         self._came_back = cursor is None and plan.job.left_early
@@ -204,8 +203,7 @@ class _Sharing(Stream):
                 raise
             if self._progress is not None:
                 self._progress.undelivered = samples
-            number = self._number
-            return ListBlock(samples), lambda position: (position, number)
+            return ListBlock(samples), partial(SharingCursor, pass_number=self._number)
 
     def _take(self, limit: int) -> list[Any]:
         self._finish(self._consumed)

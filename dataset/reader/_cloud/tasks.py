@@ -37,7 +37,8 @@ class CloudTask(NamedTuple):
         return int(self.start[0]) if self.start else 0
 
 
-def digest(value: Any) -> str:
+def shared_key(value: Any) -> str:
+    """A short text for a JSON value, on which all trainers agree."""
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -54,7 +55,7 @@ class SharedFiles:
 
     def cutting_key(self, task: CloudTask) -> str:
         """Under this name the result of `cut` holds for later passes too."""
-        return digest([task, self.task_bytes, file_version(self._checked_path(task))])
+        return shared_key([task, self.task_bytes, file_version(self._checked_path(task))])
 
     def cut(self, task: CloudTask) -> list[CloudTask]:
         """Tasks of whole chunks that together are `task`. The last may still be too large."""
