@@ -1,5 +1,7 @@
 """Kills a training run again and again and checks its stream, then watches two long runs for leaks. Linux only.
 
+A second series of runs saves only from a SIGTERM handler, and has new mixing weights each time.
+
 It exits with 1 if a batch was lost, repeated or changed, a restart missed the last checkpoint, a worker outlived its
 trainer, or memory, threads or open files grew.
 """
@@ -32,6 +34,7 @@ RECORDS = 2000
 FEATURES = {"id": fl.FixedLenFeature((), np.int64), "x": fl.FixedLenFeature((256,), np.float32)}
 MOMENTS = ["while training", "during a save", "while saves fail", "halfway through a write", "while starting"]
 PATIENCE_SECONDS = 60
+MIXED_BATCH = 32
 # How far a measure's usual level at the end may lie above its early peak.
 ALLOWED_GROWTH = {"MB": 1.05, "threads": 1, "open files": 1}
 
@@ -214,6 +217,52 @@ def check_kills(folder, kills, rng):
         print(f"The joined stream of {len(ledger.joined):,} batches equals the unbroken one ({epochs} epochs).")
 
 
+def train_on_a_mixture(folder, weights, size):
+    """Says the numbers in each batch. The handler saves wherever the signal finds the run, mostly in `next`."""
+    parts = [fl.Dataset.range(part * size, (part + 1) * size).shuffle(seed=part) for part in range(len(weights))]
+    numbers = fl.Dataset.sample_from_datasets(parts, weights, seed=0).map(int, 2).shuffle(1000, seed=1)
+    batches, path = iter(numbers.batch(MIXED_BATCH).enumerate(1).prefetch()), Path(folder, "preempted.json")
+    if path.exists():
+        batches.restore(path)
+
+    def preempted(*_):
+        batches.save(path)
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, preempted)
+    for step, batch in batches:
+        say("batch", step, ",".join(map(str, batch)))
+        # It waits to be told to go on, so that a signal finds it near a known step.
+        sys.stdin.readline()
+
+
+def check_preemptions(folder, count, rng):
+    """The batch that is in hand when the signal comes counts as delivered, so a run may leave one unsaid."""
+    size, said, unsaid, step = count * 20 * MIXED_BATCH, Counter(), 0, 0
+    for number in range(count + 1):
+        arguments = {"folder": str(folder), "weights": [rng.uniform(0.1, 1) for _ in range(3)], "size": size}
+        command = [sys.executable, __file__, "--mix", json.dumps(arguments)]
+        stdin = subprocess.PIPE if number < count else subprocess.DEVNULL
+        with subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, text=True) as trainer:
+            lines = [trainer.stdout.readline()]
+            if number < count:
+                print("\n" * 38, file=trainer.stdin, flush=True)
+                time.sleep(rng.uniform(0, 0.003))
+                trainer.terminate()
+            lines += trainer.stdout
+        if trainer.returncode:
+            raise Failure(f"A trainer on a mixture ended with status {trainer.returncode}")
+        steps = [int(line.split()[1]) for line in lines]
+        if steps[0] - step not in (1, 2) or steps != list(range(steps[0], steps[-1] + 1)):
+            raise Failure(f"After step {step}, a preempted run went on with steps {steps[0]} to {steps[-1]}")
+        unsaid, step = unsaid + steps[0] - step - 1, steps[-1]
+        said.update(value for line in lines for value in line.split()[2].split(","))
+    if max(said.values()) > 1 or len(said) + unsaid * MIXED_BATCH != 3 * size:
+        raise Failure(f"Of {3 * size:,} mixed elements, {len(said):,} came, in {said.total():,} deliveries")
+    print(f"{count} preemptions, each with new weights: none of {3 * size:,} elements was lost or repeated.")
+    print(f"{unsaid} of them came while a batch was in hand.")
+
+
 def usage(pid):
     """What a process and its descendants hold."""
     total, process = Counter(), Path(f"/proc/{pid}")
@@ -269,7 +318,10 @@ def main():
     parser.add_argument("--minutes", type=float, default=10, help="0 leaves the watch out (default: 10)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="chooses the moments to kill at")
     parser.add_argument("--train", type=json.loads, help=argparse.SUPPRESS)
+    parser.add_argument("--mix", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.mix:
+        return train_on_a_mixture(**options.mix)
     if options.train:
         return train(**options.train)
     if options.kills < 0 or options.minutes < 0:
@@ -279,6 +331,7 @@ def main():
         try:
             if options.kills:
                 check_kills(Path(folder), options.kills, random.Random(options.seed))
+                check_preemptions(Path(folder), -(-options.kills // 2), random.Random(options.seed))
             if options.minutes:
                 check_flatness(Path(folder), options.minutes)
         except Failure as failure:

@@ -51,13 +51,14 @@ from feedline.iterators.initializable import InitializableIterator
 from feedline.iterators.iterator import Iterator
 from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.plans.kinds import refreshed
-from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node
+from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node, walk
 from feedline.iterators.plans.placeholders import Placeholder, build_or_defer, fed_separately
 from feedline.iterators.plans.prose import as_written
 from feedline.iterators.plans.random_keys import seed_argument
 from feedline.iterators.plans.specs import Described, TensorSpec
 from feedline.iterators.probing import element_at
 from feedline.iterators.runtime.transforms import not_the_end
+from feedline.iterators.stages.in_memory import InMemory
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -575,6 +576,10 @@ class Dataset(Described, Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"<Dataset {as_written(self._plan)}{'' if self._epoch is None else f'.with_epoch({self._epoch})'}>"
+
+    def __sizeof__(self) -> int:
+        # Byte budgets go by this where a function returns datasets.
+        return 256 + sum(stage.block.nbytes() for stage in walk(self._plan) if isinstance(stage, InMemory))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (_unpickled, (dumps(self._plan), self._epoch))

@@ -41,12 +41,14 @@ class _Initialized(Iterator[T_co]):
         self._active: int | None = None
         self._entropy = draw_entropy()
         self._saved_feeds: list[Any] = []
+        self._publish()
 
     def next_epoch(self) -> None:
         with self._lock:
             super().next_epoch()
             assert self._active is not None
             self._targets[self._active].next_epoch = self.epoch + 1
+            self._publish()
 
     def _initialize(self, number: int, feed_dict: Feeds | None) -> None:
         with self._lock:
@@ -57,20 +59,26 @@ class _Initialized(Iterator[T_co]):
             target.next_epoch += 1
             target.feeds, self._active = dict(feeds), number
             self._saved_feeds = [_saved_feed(feeds[holder]) for holder in target.holders]
+            self._publish()
 
     def _check(self, plan: Node | None) -> None:
         """Raises if this iterator cannot run a plan that has just been fed."""
 
     def _fields(self) -> State:
-        running: State = dict.fromkeys(("epoch", "cursor", "pipeline", "seeds"))
-        if self._run is not None:
-            running = {"cursor": self._run.cursor()} | self._run.fixed_fields()
-        return running | {
+        run, own = self._published
+        if run is None:
+            return dict.fromkeys(("epoch", "cursor", "pipeline", "seeds")) | own
+        return {"cursor": run.cursor()} | run.fixed_fields() | own
+
+    def _publish(self) -> None:
+        """Called last in every change, so that a save in the middle of one gives the state before it."""
+        own: State = {
             "active": self._active,
             "entropy": self._entropy,
             "feeds": self._saved_feeds,
             "initializers": [[target.next_epoch, *target.pinned] for target in self._targets],
         }
+        self._published = self._run, own
 
     def _prepare(self, fields: State) -> Callable[[], None]:
         saved, active = fields["initializers"], fields["active"]
@@ -96,6 +104,7 @@ class _Initialized(Iterator[T_co]):
                 target.next_epoch, target.pinned = next_epoch, pinned
             if active is not None:
                 self._targets[active].feeds = feeds
+            self._publish()
 
         return commit
 
@@ -106,6 +115,7 @@ class InitializableIterator(_Initialized[T_co]):
     def __init__(self, plan: Node, first_epoch: int) -> None:
         super().__init__()
         self._targets.append(_Target(plan, first_epoch))
+        self._publish()
 
     @property
     def element_spec(self) -> Any:
@@ -140,6 +150,7 @@ class ReinitializableIterator(_Initialized[T_co]):
         with self._lock:
             number = len(self._targets)
             self._targets.append(_Target(dataset._plan, dataset._epoch or 0))
+            self._publish()
 
         def initializer(feed_dict: Feeds | None = None) -> None:
             self._initialize(number, feed_dict)

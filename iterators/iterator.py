@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
@@ -14,6 +15,7 @@ from feedline.iterators.plans.kinds import elastic_stages
 from feedline.iterators.plans.placeholders import Feeds, Placeholder
 from feedline.iterators.plans.specs import Described, spec_from
 from feedline.iterators.run import Run
+from feedline.iterators.runtime.interrupts import Registry
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -52,6 +54,7 @@ class Iterator(Described, Generic[T_co]):
 
     def __init__(self, run: Run | None = None) -> None:
         self._lock = threading.RLock()
+        _iterators.add(self)
         self._run = run
         self._ready: list[T_co] = []
 
@@ -112,7 +115,7 @@ class Iterator(Described, Generic[T_co]):
         """Starts the next epoch from its beginning, with a new order and new draws."""
         with self._lock:
             run = self._running()
-            self._adopt(Run(run.program.renewed(), run.epoch + 1))
+            self._adopt(Run(run.program, run.epoch + 1))
 
     def string_handle(self, name: str | None = None) -> str:
         """What a feedable iterator is fed to advance this one. With a `name`, it holds across processes."""
@@ -199,3 +202,15 @@ class Iterator(Described, Generic[T_co]):
 
     def _prepare(self, fields: State) -> Callable[[], None]:
         raise NotImplementedError
+
+
+_iterators: Registry[Iterator[Any]] = Registry()
+
+
+def _unlock_after_fork() -> None:
+    """The thread that was reading is not there in the child."""
+    for iterator in _iterators:
+        iterator._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_after_fork)

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.kinds import Impure, Source
+from feedline.iterators.plans.kinds import Impure, Source, refreshed
 from feedline.iterators.plans.nodes import INFINITE, Node, Operator, node, random_stages, rewrite, stages
 from feedline.iterators.plans.specs import spec_of
 from feedline.iterators.run import Program
@@ -32,7 +32,7 @@ def element_at(plan: Node, epoch: int, index: int) -> Any:
             raise InvalidArgumentError(
                 f"{stage.name} has no seed, so each iterator has another element {index}. Give it seed=."
             )
-    program = Program(plan)
+    program = Program(refreshed(plan))
     length = plan.cardinality()
     position = index + length if index < 0 and length != INFINITE else index
     if position < 0 or (length != INFINITE and position >= length):
@@ -45,7 +45,7 @@ def element_at(plan: Node, epoch: int, index: int) -> Any:
 
 def probe_spec(plan: Node) -> Any:
     """The spec of a plan that runs users' code, from its first element."""
-    program = Program(plan)
+    program = Program(refreshed(plan))
     with closing(program.context(0, serial=True).open(program.optimized, None)) as stream:
         chunk = stream.read(1)
     if chunk is None:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from feedline.formats.errors import CheckpointError, Error, FailedPreconditionError, InvalidArgumentError
 from feedline.iterators.checkpoints.comparison import check_pipeline
+from feedline.iterators.checkpoints.rehearsal import Rehearsal
 from feedline.iterators.checkpoints.state import RunCursor, State
 from feedline.iterators.checkpoints.version1 import saved_run
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import FileSizes, fingerprint, saved_stages
-from feedline.iterators.plans.kinds import optimize, refreshed
+from feedline.iterators.plans.kinds import elastic_stages, optimize, refreshed
 from feedline.iterators.plans.nodes import Node, pinned_seeds, stages, walk
 from feedline.iterators.plans.random_keys import draw_entropy
+from feedline.iterators.plans.revisions import Revising, Revisions, encoded_revisions
 from feedline.iterators.runtime.cancellation import Cancelled, Scope
+from feedline.iterators.runtime.interrupts import Registry, resend_ignored_interrupts
 from feedline.iterators.runtime.pacing import Pacer, keep_freed_memory
 from feedline.iterators.runtime.stats import Clock, Meter
 from feedline.iterators.runtime.stream import Cursor, Mark, Stream
@@ -25,30 +29,44 @@ class Program:
     """A plan made ready to run, with what lasts from one epoch to the next."""
 
     def __init__(self, plan: Node, entropy: int | None = None, pinned: list[int] | None = None) -> None:
-        self.plan = refreshed(plan)
+        self.plan = plan
         self.optimized = optimize(plan)
         clock = Clock()
         self.meters = {stage: Meter(clock) for stage in stages(self.optimized)}
         self.entropy = draw_entropy() if entropy is None else entropy
         self.pinned = pinned_seeds(plan) if pinned is None else pinned
 
-    def renewed(self) -> Program:
-        """For another epoch, in which the files may have changed."""
-        program = Program(self.plan, self.entropy, self.pinned)
-        program.optimized, program.meters = self.optimized, self.meters
-        return program
-
-    def context(self, epoch: int, *, serial: bool = False) -> Context:
-        root = Context(Scope(), epoch, self.entropy, {}, self.meters, Meter(), serial)
+    def context(self, epoch: int, revisions: Revisions | None = None, *, serial: bool = False) -> Context:
+        revising = Revising(revisions or Revisions(), {}).entering(self.optimized)
+        root = Context(Scope(), epoch, self.entropy, {}, self.meters, Meter(), revising, serial)
         return root.entering(self.plan, self.pinned)
+
+    def revised(self, epoch: int, cursor: RunCursor) -> Revisions:
+        """For a restore at which an adjustable setting has changed."""
+        rehearsal = Rehearsal(cursor.revisions)
+        context = self.context(epoch, rehearsal, serial=True)._replace(meters={})
+        with closing(context.open(self.optimized, cursor.stream)):
+            rehearsal.settle()
+        return Revisions(encoded_revisions({}, rehearsal.history(elastic_stages(self.optimized))))
 
 
 class Ready(NamedTuple):
-    """Elements not yet delivered, last first, and the position and mark of their end."""
+    """The elements of a chunk that are not yet delivered, last first. It is replaced whole, so a save sees no half."""
 
     elements: list[Any]
+    start: int
     stop: int
     mark: Mark
+    # A chunk's own mark holds only after its first element.
+    mark_before: Mark
+
+    @staticmethod
+    def at(position: int, mark: Mark) -> Ready:
+        return Ready([], position, position, mark, mark)
+
+    def place(self) -> tuple[int, Mark]:
+        position = self.stop - len(self.elements)
+        return position, self.mark_before if position == self.start else self.mark
 
 
 class Run:
@@ -59,14 +77,15 @@ class Run:
 
     def __init__(self, program: Program, epoch: int, cursor: Cursor = None) -> None:
         self.program, self.epoch = program, epoch
-        self.ready = Ready([], 0, lambda _: cursor)
+        self.ready = Ready.at(0, lambda _: cursor)
+        self._revisions = Revisions()
         self.closed = False
         self._sizes = FileSizes(program.plan)
         self._fixed: tuple[int, State] = (-1, {})
         # Called once, when more than a peek is asked for.
         self.on_second_read: Callable[[], None] | None = None
         self._failure: tuple[Exception, Any] | None = None
-        self._process = os.getpid()
+        _runs.add(self)
 
     @staticmethod
     def restored(plan: Node, state: State) -> Run:
@@ -77,7 +96,7 @@ class Run:
         check_pipeline(plan, saved)
         run = Run(program, state["epoch"], cursor.stream)
         try:
-            run.ready = run.ready._replace(stop=run._open().position)
+            run._return_to(cursor)
         except Exception as error:
             # Damage and lost connections are not the checkpoint's fault, and keep their types.
             if isinstance(error, Error) and not isinstance(error, InvalidArgumentError):
@@ -85,11 +104,26 @@ class Run:
             raise CheckpointError(f"The pipeline failed while returning to the saved place: {error!r}") from error
         return run
 
+    def _return_to(self, cursor: RunCursor) -> None:
+        self._revisions = Revisions(cursor.revisions)
+        try:
+            position = self._open().position
+        except (Exception, Cancelled):
+            if self._revisions.restored():
+                raise
+        if not self._revisions.restored():
+            self._shut()
+            self._revisions = self.program.revised(self.epoch, cursor)
+            position = self._open().position
+        self.ready = Ready.at(position, self.ready.mark)
+
     def cursor(self) -> RunCursor | None:
-        """The place after the last element delivered."""
-        elements, stop, mark = self.ready
-        position = stop - len(elements)
-        return None if (cursor := mark(position)) is None else RunCursor(position, cursor)
+        """The place after the last element delivered. Any thread may ask, and so may a signal handler."""
+        ready = None
+        # `close` empties a chunk after it has put another in its place.
+        while ready is not self.ready:
+            position, mark = (ready := self.ready).place()
+        return None if (cursor := mark(position)) is None else RunCursor(position, cursor, self._revisions.saved())
 
     def fixed_fields(self) -> State:
         """The rest of the state. It is the same object for as long as it holds."""
@@ -127,13 +161,12 @@ class Run:
     def interrupt(self) -> None:
         """The part of `close` that is safe while another thread is in `refill`."""
         self.closed = True
-        if self._scope is not None and self._process == os.getpid():
+        if self._scope is not None:
             self._scope.cancel()
 
     def close(self) -> None:
         self.interrupt()
-        cursor_now, position = self.ready.mark, self.ready.stop - len(self.ready.elements)
-        elements, self.ready = self.ready.elements, Ready([], position, cursor_now)
+        elements, self.ready = self.ready.elements, Ready.at(*self.ready.place())
         elements.clear()
         self._shut()
 
@@ -143,8 +176,7 @@ class Run:
     def _read(self) -> list[Any]:
         if self.closed:
             raise Cancelled
-        # A forked child has none of the parent's threads, and shares its file positions.
-        stream = self._stream if self._stream is not None and self._process == os.getpid() else self._open()
+        stream = self._stream or self._open()
         paced = not stream.on_demand
         chunk = stream.read(self._pacer.start() if paced else 1)
         if chunk is None:
@@ -153,13 +185,15 @@ class Run:
             self._pacer.finish(chunk.block)
         elements = chunk.block.elements()
         elements.reverse()
-        self.ready = Ready(elements, chunk.stop, chunk.mark)
+        self.ready = Ready(elements, chunk.start, chunk.stop, chunk.mark, self.ready.mark)
         return elements
 
     def _open(self) -> Stream:
         keep_freed_memory()
-        context = self.program.context(self.epoch).watched_by(self._sizes.note)
-        self._scope, self._pacer, self._process = context.scope, Pacer(), os.getpid()
+        resend_ignored_interrupts()
+        refreshed(self.program.plan)
+        context = self.program.context(self.epoch, self._revisions).watched_by(self._sizes.note)
+        self._scope, self._pacer = context.scope, Pacer()
         try:
             self._stream = context.open(self.program.optimized, (self.cursor() or RunCursor()).stream)
         except BaseException:
@@ -169,6 +203,21 @@ class Run:
 
     def _shut(self) -> None:
         stream, self._stream = self._stream, None
-        if stream is not None and self._scope is not None and self._process == os.getpid():
+        if stream is not None and self._scope is not None:
             self._scope.cancel()
             stream.close()
+
+
+_runs: Registry[Run] = Registry()
+# Closing these would run users' `finally` blocks, and write out buffers, a second time.
+_parents_streams: list[Stream | None] = []
+
+
+def _leave_streams_to_the_parent() -> None:
+    """A forked child has none of their threads, and shares their files' positions. It opens its own."""
+    for run in _runs:
+        _parents_streams.append(run._stream)
+        run._stream = run._scope = None
+
+
+os.register_at_fork(after_in_child=_leave_streams_to_the_parent)

@@ -149,7 +149,11 @@ class DataLoader(Generic[T_co]):
             current = self._open(self._next_epoch, order_seed, self._worker_seed)
         place = current.iterator.state_dict()
         # Once a sampler's first batch has been delivered, the iterator's state holds the sampler's.
-        sampler = None if self._order.sampled and place["cursor"] is not None else self._sampler_state().save()
+        sampler = None
+        if not self._order.sampled or place["cursor"] is None:
+            sampler = self._sampler_state().save()
+            # A save may come while the first batch is being made.
+            sampler = sampler if current.samplers.at_start is None else current.samplers.at_start
         # Seeds are text, because not every JSON parser keeps 64 bits.
         seeds = [None if seed is None else str(seed) for seed in (order_seed, self._worker_seed)]
         return seal(_KIND, {"started": started, "seeds": seeds, "sampler": sampler, "iterator": place})
@@ -189,7 +193,7 @@ class DataLoader(Generic[T_co]):
 
     def _open(self, epoch: int, order_seed: int, worker_seed: int | None, crew: Crew | None = None) -> _Epoch:
         """Starts nothing yet."""
-        order = self._order
+        order, samplers = self._order, self._sampler_state()
         arguments: dict[str, Any] = {}
         if order.streamed:
             requests, functions = without_last_maps(order.dataset._plan)
@@ -197,17 +201,17 @@ class DataLoader(Generic[T_co]):
                 requests = with_workers(requests, self.num_workers)
             requests = order.shuffled(requests, order_seed)
             if not functions and (direct := self._without_loading(requests)) is not None:
-                return _Epoch(seeded_iterator(direct, epoch, order_seed), None)
+                return _Epoch(seeded_iterator(direct, epoch, order_seed), None, samplers)
             fetch: Fetch = FetchMapped(functions, self._collation(), order.batched, self.seed, shards_in(requests))
             requests = order.grouped(requests)
         else:
-            requests, fetch, arguments = self._requests(epoch, order_seed)
+            requests, fetch, arguments = self._requests(epoch, order_seed, samplers)
         if crew is None and self.num_workers and (not order.streamed or fetch.dataset or self._has_work_for_workers()):
             crew = self._new_crew(fetch, worker_seed)
         plan = self._finished(Load(requests, fetch, crew, {"seed": self.seed} | arguments))
-        return _Epoch(seeded_iterator(plan, epoch, order_seed), crew)
+        return _Epoch(seeded_iterator(plan, epoch, order_seed), crew, samplers)
 
-    def _requests(self, epoch: int, order_seed: int) -> tuple[Node, Fetch, dict[str, Any]]:
+    def _requests(self, epoch: int, order_seed: int, samplers: SamplerState) -> tuple[Node, Fetch, dict[str, Any]]:
         """What is asked for, what makes a batch of it, and what else a checkpoint must agree on."""
         order = self._order
         collate = self._collation()
@@ -221,7 +225,7 @@ class DataLoader(Generic[T_co]):
         if not order.sampled:
             return order.indices(order_seed), fetch, {}
         key = None if self.seed is None else derive_key(self.seed, "sampler", epoch)
-        return order.sampled_indices(self._sampler_state(), key), fetch, batching
+        return order.sampled_indices(samplers, key), fetch, batching
 
     def _without_loading(self, plan: Node) -> Node | None:
         """With no function of the user's to run for each batch, the engine batches whole blocks at a time."""
@@ -266,6 +270,7 @@ class DataLoader(Generic[T_co]):
 class _Epoch:
     iterator: OneShotIterator[Any]
     crew: Crew | None
+    samplers: SamplerState
     claimed: bool = False
     ended: bool = False
 

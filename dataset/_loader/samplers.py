@@ -30,6 +30,8 @@ class SamplerState:
 
     def __init__(self, roots: dict[str, Any]) -> None:
         self._roots = roots
+        # From just before a pass took its first step.
+        self.at_start: dict[str, Any] | None = None
 
     def save(self) -> dict[str, Any]:
         return {name: get() for name, get, _ in self._parts()}
@@ -121,7 +123,7 @@ class SamplerPass:
 
     def _first_step(self) -> Any:
         try:
-            own = self._state.save()
+            own = self._state.at_start = self._state.save()
         except CheckpointError as error:
             own, self._start = {}, error
         before = {} if self._key is not None else _global_states()

@@ -52,14 +52,15 @@ class Cache(Replaying):
             if isinstance(other, Cache) and other.filename == self.filename and other.memory is not self.memory:
                 raise InvalidArgumentError(f"Two caches of this pipeline use {self.filename}. Give each its own file.")
         pinned = {seed: context.seeds[seed] for seed in unseeded_tokens(self.input) if seed.pinned}
-        store = self._store(context, list(pinned.values()))
-        if (contents := store.load()) is not None:
+        # An epoch that began with other weights is like no stored pass.
+        store = None if context.revising.holds_back(self) else self._store(context, list(pinned.values()))
+        if store is not None and (contents := store.load()) is not None:
             for version in contents.files:
                 context.note_file(version.identity, version)
             return _Recalling(context, contents, cursor)
         # Every process and epoch must fill it alike, or a checkpoint would not hold once the cache was lost.
         frozen = context._replace(epoch=0, path=(), repeats=0, entropy=0, seeds=pinned, guards=())
-        return _ReadingThrough(context, frozen.entering(self.input), self.input, cursor, store)
+        return _ReadingThrough(context, frozen.entering(self.input).revised(refill=None), self.input, cursor, store)
 
     def _store(self, context: Context, seeds: list[int]) -> CacheStore:
         dropping = [(sorted(kind.__name__ for kind in one.exceptions), one.action) for one in context.tolerances]
@@ -112,7 +113,9 @@ class _Recalling(Stream):
 class _ReadingThrough(Stream):
     """Reads the input, and fills the cache if it does so from the first element to the last."""
 
-    def __init__(self, context: Context, frozen: Context, source: Node, cursor: Cursor, store: CacheStore) -> None:
+    def __init__(
+        self, context: Context, frozen: Context, source: Node, cursor: Cursor, store: CacheStore | None
+    ) -> None:
         position, anchor = CacheCursor(*cursor or ())
         super().__init__(context.scope, position)
         # Each file as it was when first opened, so that one replaced since makes the cache stale.
@@ -123,7 +126,7 @@ class _ReadingThrough(Stream):
         upstream.replay(position - upstream.position)
         self._length = source.cardinality()
         self._anchored = not any(isinstance(stage, SavesValues) for stage in stages(source))
-        self._filling: Filling | None = None if position or context.serial else self._own(store.fill())
+        self._filling: Filling | None = None if position or context.serial or not store else self._own(store.fill())
 
     def _produce(self, limit: int) -> Output | None:
         chunk = self._upstream.read(limit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,7 +13,7 @@ from feedline.formats.columns.blocks import Block, Rows, Selection
 from feedline.formats.errors import CheckpointError
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import Growable
-from feedline.iterators.plans.kinds import Impure, is_impure
+from feedline.iterators.plans.kinds import Adjustable, Impure, is_impure
 from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Gather, Node, Operator, RandomAccess, node, walk
 from feedline.iterators.runtime.stream import ENDLESS, Cursor, PositionCursor, Stream
 from feedline.iterators.stages.chaining import Chaining, ChainingCursor
@@ -23,7 +24,7 @@ _PASSES_KEPT_OPEN = 4
 
 
 @node
-class Repeat(Operator):
+class Repeat(Operator, Adjustable):
     count: int | None
 
     name = "repeat"
@@ -42,21 +43,43 @@ class Repeat(Operator):
     def endless(self) -> bool:
         return self.count is None or (self.count > 0 and self.input.endless())
 
+    def adjustable(self) -> int | None:
+        return self.count
+
+    def check_change(self, *, uneven: bool, ended: bool, refills: bool) -> None:
+        if ended and (uneven or not refills):
+            raise CheckpointError(
+                "The count of repeat has changed, but the saved run had met its end, and the stages after it cannot go "
+                "on past that. Restore with the count as it was, and call next_epoch() for more passes."
+            )
+
     def open(self, context: Context, cursor: Cursor) -> Stream:
+        saved, refill = ChainingCursor(*cursor or ()), context.revising.refill
+        timeline = context.timeline(self, saved.part, refill.base if refill else 0)
+
         def open_pass(number: int, at: Cursor, last_was_empty: bool) -> Stream | None:
+            count = json.loads(in_force := timeline.at(number)[1])
+            if count is not None and number >= count:
+                timeline.ended = True
+                if refill is not None and in_force != timeline.value:
+                    refill.wanted_by = self
+                return None
             # A random filter may empty one pass and not the next, so a counted repeat tries them all.
-            hopeless = last_was_empty and (self.count is None or not self._may_vary())
-            return None if hopeless or number == self.count else self.in_pass(context, number).open(self.input, at)
+            if last_was_empty and (count is None or not self._may_vary()):
+                return None
+            timeline.reached = number + 1
+            if refill is not None and at is None and number:
+                refill.begun.add(self)
+            return self.in_pass(context, number).open(self.input, at)
 
         # The fingerprint does not hold the count of a `repeat` inside a function.
-        saved = ChainingCursor(*cursor or ())
         if cursor is not None and self.count is not None and saved.part >= self.count:
             raise CheckpointError(
                 f"The checkpoint is in pass {saved.part + 1} of a repeat whose count is now {self.count}. "
                 "The count may grow, but not shrink."
             )
         block = whole_of(self.input)
-        if block is None:
+        if block is None or context.revising.holds_back(self):
             return Chaining(context, cursor, open_pass, ENDLESS if is_impure(self.input) else 0)
         length = ENDLESS if (count := self.cardinality()) == INFINITE else count
         each = len(block)
@@ -79,6 +102,17 @@ class Repeat(Operator):
         return self.input.random_access() and RandomAccess(self._gatherer, measured=[self.input])
 
     def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
+        gather, timeline = self._over_passes(context, resources), context.revised(refill=None).timeline(self, 0)
+        if (before := json.loads(timeline.value)) in (None, self.count):
+            return gather
+
+        def rehearsed(positions: Rows) -> Block:
+            timeline.ended |= bool(positions.max() >= before * self.input.cardinality() >= 0)
+            return gather(positions)
+
+        return rehearsed
+
+    def _over_passes(self, context: Context, resources: ExitStack) -> Gather:
         each = self.input.cardinality()
         if each == INFINITE or not self._may_vary():
             gather = context.gatherer(self.input, resources)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -12,9 +13,11 @@ from feedline._operators.concatenate import shared_spec
 from feedline.formats.columns.blocks import Block, Rows, in_turns
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.kinds import Adjustable
 from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Node, Randomness, node
 from feedline.iterators.plans.permutation import uniforms
 from feedline.iterators.plans.random_keys import Seed, seed_argument
+from feedline.iterators.plans.revisions import Timeline
 from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Input, Mark, Output, Stream
@@ -30,9 +33,12 @@ class _Chooser(Input, Protocol):
 
     def use(self, count: int) -> Mark: ...
 
+    def end(self) -> None:
+        """Told that the mixture has ended."""
+
 
 @node
-class Sample(Combiner):
+class Sample(Combiner, Adjustable):
     weights: tuple[float, ...]
     seed: Seed
     stop_on_empty: bool
@@ -48,6 +54,9 @@ class Sample(Combiner):
     def content_key(self) -> str:
         return repr(self.weights)
 
+    def adjustable(self) -> tuple[float, ...]:
+        return self.weights
+
     def randomness(self) -> Randomness:
         return Randomness(self.seed, reorders=True)
 
@@ -62,7 +71,7 @@ class Sample(Combiner):
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         chooser = _Weighted(
-            context.key(self, "sample"), np.array(self.weights), MixingCursor(*cursor or ()).chooser or 0
+            context.key(self, "sample"), context.timeline(self, MixingCursor(*cursor or ()).chooser or 0)
         )
         return _Mixing(context, self.members, cursor, chooser, self.stop_on_empty)
 
@@ -70,11 +79,15 @@ class Sample(Combiner):
 class _Weighted:
     on_demand = False
 
-    def __init__(self, key: int, weights: Any, position: int) -> None:
-        self._key, self._weights, self.position = key, weights, position
+    def __init__(self, key: int, timeline: Timeline) -> None:
+        self._key, self._timeline, self.position = key, timeline, timeline.first
+        self._until = 0
 
     def peek(self, count: int, alive: Any) -> Rows:
-        candidates = np.flatnonzero(self._weights * alive)
+        if self.position >= self._until:
+            self._until, weights = self._timeline.at(self.position)
+            self._weights = np.array(json.loads(weights))
+        count, candidates = min(count, self._until - self.position), np.flatnonzero(self._weights * alive)
         if not len(candidates):
             return candidates
         edges = np.cumsum(self._weights[candidates])
@@ -83,8 +96,11 @@ class _Weighted:
         return choices
 
     def use(self, count: int) -> Mark:
-        self.position += count
+        self.position = self._timeline.reached = self.position + count
         return int
+
+    def end(self) -> None:
+        self._timeline.ended = True
 
     def close(self) -> None:
         pass
@@ -138,6 +154,9 @@ class _Listed:
         del self._waiting[:count]
         return mark
 
+    def end(self) -> None:
+        pass
+
     def close(self) -> None:
         self._stream.close()
 
@@ -170,10 +189,11 @@ class _Mixing(Stream):
             elif readers[choices[turns[0]]].fill(1):
                 return self._merged(choices[turns], turns)
             elif self._stop_on_empty:
-                return None
+                break
             else:
                 self._alive[choices[turns[0]]] = False
                 chooser.use(int(turns[0]) + 1)
+        chooser.end()
         return None
 
     def _merged(self, owners: Rows, turns: Rows) -> Output:

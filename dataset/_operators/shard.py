@@ -72,6 +72,7 @@ class _Sharding(Stream):
         anchor, last_round = ShardingCursor(*cursor or ())
         if stage.num_shards > 1:
             context = context._replace(guards=(*context.guards, stage.check_child))
+            context = context.revised(shards=(*context.revising.shards, stage))
         upstream = context.open(stage.input, anchor)
         self._round = upstream.position + last_round
         super().__init__(context.scope, self._round // stage.num_shards)
@@ -79,6 +80,7 @@ class _Sharding(Stream):
         self._stage, self._upstream = stage, self._own_input(upstream)
         self._trail, self._pacer = Trail(upstream.position, anchor), Pacer()
         self._chosen: list[Block] = []
+        context.revising.revisions.catch_up(stage, context.path, upstream, self._round)
 
     def _produce(self, limit: int) -> Output | None:
         upstream, step, index = self._upstream, self._stage.num_shards, self._stage.index

@@ -16,10 +16,11 @@ from feedline.formats import kernels
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block, Rows
 from feedline.formats.columns.row_store import RowStore
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.kinds import OneToOne
+from feedline.iterators.plans.kinds import Adjustable, OneToOne
 from feedline.iterators.plans.nodes import Randomness, node
 from feedline.iterators.plans.permutation import permuted
 from feedline.iterators.plans.random_keys import Seed, derive_key
+from feedline.iterators.plans.revisions import Refill
 from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.pacing import MAX_ROWS
 from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream, ended_early
@@ -110,7 +111,8 @@ class _Shuffling(Stream):
         position, anchor_cursor, base, end = ShuffleCursor(*cursor or ())
         super().__init__(context.scope, position)
         self._size, self._key = stage.buffer_size, context.key(stage, "shuffle")
-        self._upstream = self._own_input(context.open(stage.input, anchor_cursor))
+        self._context, self._input = context, stage.input
+        self._open_input(base, anchor_cursor)
         self._end_was_saved = end is not None
         self._begin(base, anchor_cursor)
         if cursor is not None:
@@ -121,8 +123,20 @@ class _Shuffling(Stream):
             if end is not None:
                 self._drain()
 
+    def _open_input(self, base: int, cursor: Cursor) -> None:
+        self._refill = Refill(base)
+        self._upstream = self._own_input(self._context.revised(refill=self._refill).open(self._input, cursor))
+
+    def _reopen_input(self, base: int, cursor: Cursor, longer: Adjustable) -> None:
+        """The stages between must get back to where they ended without reading any of the added passes."""
+        trial = Refill(base)
+        self._context._replace(serial=True, meters={}).revised(refill=trial).open(self._input, cursor).close()
+        longer.check_change(uneven=False, ended=True, refills=longer not in trial.begun)
+        self._open_input(base, cursor)
+
     def _begin(self, base: int, anchor_cursor: Cursor) -> None:
         self._base = base
+        self._last_mark: Mark = lambda _: anchor_cursor
         self._buffer = _Buffer(self._size, self._key, self._upstream.position - base)
         self._trail = Trail(self._upstream.position, anchor_cursor, self._size)
         self._end: int | None = None
@@ -139,10 +153,14 @@ class _Shuffling(Stream):
         if self.position < self._end:
             first = len(self._draining) - (self._end - self.position)
             return self._buffer.rows(self._draining[first : first + limit]), self._mark()
-        if not self._end_was_saved:
+        longer = self._refill.wanted_by if self._refill.base < self._end else None
+        if not (longer or self._end_was_saved):
+            self._refill.too_late = True
             return None
-        self._end_was_saved = False
-        self._begin(self._end, self._last_mark(self._end))
+        self._end_was_saved, cursor = False, self._last_mark(self._end)
+        if longer:
+            self._reopen_input(self._end, cursor, longer)
+        self._begin(self._end, cursor)
         return self._produce(limit)
 
     def _load(self, limit: int) -> Rows | None:

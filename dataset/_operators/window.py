@@ -68,7 +68,9 @@ class WindowCursor(NamedTuple):
 class _Windowing(Stream):
     def __init__(self, context: Context, stage: Window, cursor: Cursor) -> None:
         anchor = WindowCursor(*cursor or ()).anchor
-        upstream = context.open(stage.input, anchor)
+        upstream = context.revised(refill=None).open(stage.input, anchor)
+        if cursor is not None:
+            context.revising.revisions.catch_up(stage, context.path, upstream, upstream.position + stage.span)
         super().__init__(context.scope, upstream.position // stage.shift + (cursor is not None))
         self._stage, self._reader = stage, self._own_input(Buffered(upstream, anchor))
         self._trail, self._pacer = Trail(upstream.position, anchor), Pacer()

@@ -8,6 +8,7 @@ from time import perf_counter, process_time, thread_time
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
+from feedline.iterators.plans.kinds import makes_children
 from feedline.iterators.plans.nodes import Node, stages
 from feedline.iterators.runtime.stats import Clock, Meter, claim
 
@@ -109,7 +110,7 @@ class Recorder(dict[Node, Meter]):
             if (meter := self.outer.get(plan) or self._children.get(plan)) is not None:
                 return meter
             opening = self.working.meters
-            if not opening or not ((drawn := opening[-1].stage.randomness()) and drawn.for_children):
+            if not opening or not makes_children(opening[-1].stage):
                 return default
             for number, stage in enumerate(stages(plan)):
                 key = (opening[-1], number, stage.name, stage.details().get("function"))

@@ -67,6 +67,10 @@ class Block(ABC):
         """The same elements, in a block that is not a `Selection`."""
         return self
 
+    def detached(self) -> Block:
+        """The same elements, in a block that keeps no larger one alive."""
+        return self
+
     def slice(self, start: int, stop: int) -> Block:
         part = self._slice(start, stop)
         return part if self.origins is None else part.located(self.origins[start:stop])
@@ -248,6 +252,9 @@ class StructBlock(Block):
     def nbytes(self) -> int:
         return sum([child.nbytes() for child in self.children])
 
+    def detached(self) -> Block:
+        return StructBlock(self.branch, [child.detached() for child in self.children]).located(self.origins)
+
     def layout(self) -> object:
         return (self.branch, [child.layout() for child in self.children])
 
@@ -297,6 +304,9 @@ class Selection(Block):
 
     def resolve(self) -> Block:
         return self.source.take(self.rows)
+
+    def detached(self) -> Block:
+        return self.resolve() if 2 * len(self) < len(self.source) else self
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 
 import numpy as np
@@ -12,6 +13,8 @@ _NUMBER_BITS = 38
 _files: list[tuple[str, str]] = []
 _file_ids: dict[tuple[str, str], int] = {}
 _lock = threading.Lock()
+# A forked child must not find it held by a thread that it does not have.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def pack_origins(path: str, unit: str, numbers: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import threading
 import time
 import weakref
@@ -17,6 +18,8 @@ _PARALLEL_REQUESTS = 32
 _EXIT_SECONDS = 2
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _lock = threading.Lock()
+# A forked child must not find it held by a thread that it does not have.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:

@@ -35,7 +35,7 @@ from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.trees import Branch
 from feedline.formats.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from feedline.formats.pickling import dumps
-from feedline.formats.storage.files import atomic_write, is_remote, make_folder, open_file
+from feedline.formats.storage.files import atomic_write, close_own, is_remote, make_folder, open_file
 
 VERSION = 1
 _MAGIC = b"Feedline cache\n\0"
@@ -52,7 +52,7 @@ class BlockFileWriter:
         if folder is not None:
             make_folder(folder)
         self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed by `close`
-        self.close = weakref.finalize(self, self._spool.close)
+        self.close = weakref.finalize(self, close_own, self._spool, os.getpid())
         self._spool.write(_HEADER.pack(_MAGIC, VERSION))
         self._frames: list[tuple[int, int]] = []
 

@@ -10,7 +10,7 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -307,16 +307,30 @@ def _write_and_rename(path: str) -> Iterator[BinaryIO]:
     if (os.path.exists(path) or os.path.islink(target)) and not os.path.isfile(target):
         raise InvalidArgumentError(f"cannot write {path!r}: it is not a regular file; write to one, and copy that")
     partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+    process = os.getpid()
     try:
         with open(partial, "xb") as file:
-            yield file
+            try:
+                yield file
+            except GeneratorExit:
+                close_own(file, process)
+                raise
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, target)
-    except BaseException:
-        remove_file(partial)
+    except BaseException as error:
+        if process == os.getpid() or not isinstance(error, GeneratorExit):
+            remove_file(partial)
         raise
     _sync_folder(folder)
+
+
+def close_own(file: IO[bytes], process: int) -> None:
+    """Closes a file that `process` writes. A forked child's copy must not write out its buffer as well."""
+    if process != os.getpid() and not file.closed:
+        with open(os.devnull, "r+b") as nowhere:
+            os.dup2(nowhere.fileno(), file.fileno())
+    file.close()
 
 
 def _sync_folder(folder: str) -> None:

@@ -29,6 +29,7 @@ class RunCursor(NamedTuple):
 
     position: int | None = 0
     stream: Any = None
+    revisions: Any = None
 
 
 def seal(kind: str, fields: State) -> State:

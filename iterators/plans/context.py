@@ -5,15 +5,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.columns.failures import Failure, PartialBlock
 from feedline.formats.storage.files import FileVersion
-from feedline.iterators.plans.kinds import Elementwise, Selector, is_impure
-from feedline.iterators.plans.nodes import Gather, Node, count_upstream, stages, unseeded_tokens
+from feedline.iterators.plans.kinds import Adjustable, Elementwise, Selector, is_impure
+from feedline.iterators.plans.nodes import Gather, Node, count_upstream, regions, unseeded_tokens
 from feedline.iterators.plans.parallelism import usable_cores
 from feedline.iterators.plans.random_keys import Unseeded, derive_key
+from feedline.iterators.plans.revisions import Revising, Timeline
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.stats import Meter
@@ -31,6 +32,7 @@ class Context(NamedTuple):
     # Of every stage that `stats()` lists, and of the one that is being opened.
     meters: dict[Node, Meter]
     meter: Meter
+    revising: Revising
     # Only what is asked for is read, and no threads or processes are started.
     serial: bool = False
     # The pass of each `repeat` and the number of each interleaved child on the way here.
@@ -93,13 +95,16 @@ class Context(NamedTuple):
 
     def entering(self, plan: Node, pinned: list[int] | None = None) -> Context:
         """Prepares to run a whole plan. `pinned` holds the seeds of its unseeded nodes that never reshuffle."""
-        unseeded = [drawn for stage in stages(plan) if (drawn := stage.randomness()) and drawn.unseeded]
-        if not unseeded:
+        seeds: dict[Unseeded, int] = {}
+        for address, region in regions(plan):
+            unseeded = [drawn for stage in region if (drawn := stage.randomness()) and drawn.unseeded]
+            tokens = dict.fromkeys(drawn.unseeded for drawn in sorted(unseeded, key=lambda drawn: drawn.for_children))
+            entropy = derive_key(self.entropy, ascii(address)) if address else self.entropy
+            seeds = {token: derive_key(entropy, number) for number, token in enumerate(tokens) if token} | seeds
+        if not seeds:
             return self
-        tokens = unseeded_tokens(plan) + [drawn.unseeded for drawn in unseeded if drawn.unseeded and drawn.for_children]
-        seeds = {token: derive_key(self.entropy, number) for number, token in enumerate(tokens)}
         if pinned is not None:
-            seeds.update(zip([token for token in tokens if token.pinned], pinned, strict=True))
+            seeds.update(zip([token for token in unseeded_tokens(plan) if token.pinned], pinned, strict=True))
         return self._replace(seeds=seeds | self.seeds)
 
     def below(self, *step: object) -> Context:
@@ -112,6 +117,13 @@ class Context(NamedTuple):
         parts = (purpose, count_upstream(stage, lambda other: other.randomness().seed == drawn.seed), *more)
         seed = self.seeds[drawn.unseeded] if drawn.unseeded else drawn.seed
         return derive_key(seed, parts, self.epoch, self.path) if drawn.varies else derive_key(seed, parts)
+
+    def timeline(self, stage: Adjustable, first: int, *more: object) -> Timeline:
+        """The values of the stage's adjustable setting, for a stream that begins at position `first`."""
+        return self.revising.revisions.timeline(self.revising, stage, derive_key(self.path, *more) >> 16, first)
+
+    def revised(self, **changes: Any) -> Context:
+        return self._replace(revising=self.revising._replace(**changes))
 
     def watched_by(self, watcher: Callable[[str, FileVersion], object]) -> Context:
         return self._replace(file_watchers=(*self.file_watchers, watcher))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from feedline.formats.errors import CheckpointError
 from feedline.iterators.plans.nodes import Node, Operator, RandomAccess, node, rewrite, walk
 from feedline.iterators.runtime.stream import Cursor, Labels, Relay, Stream
 
@@ -74,6 +75,30 @@ class SavesValues(Operator):
 
 class Replaying(OneToOne):
     """Repeats its input's first epoch, so randomness upstream has no more effect."""
+
+
+class Adjustable(Node):
+    """Has a setting that a restore may change. Its streams read the value from `Context.timeline`."""
+
+    def adjustable(self) -> Any:
+        """The setting's value, as JSON."""
+        raise NotImplementedError
+
+    def check_change(self, *, uneven: bool, ended: bool, refills: bool) -> None:
+        """Raises if the new value has no one place to begin.
+
+        `uneven`: ranks may have read to different places. `ended`: the restore has read the stream to its end.
+        `refills`: a shuffle downstream can go on past that end.
+        """
+        if uneven:
+            raise CheckpointError(
+                f"The weights of {self.name} have changed, but the stages after shard let ranks read it to different "
+                "places. Restore fl.merge_states of every rank's state, or keep the weights; or shard before mixing."
+            )
+
+
+def makes_children(stage: Node) -> bool:
+    return (drawn := stage.randomness()) is not None and drawn.for_children
 
 
 def is_impure(plan: Node) -> bool:

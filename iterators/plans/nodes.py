@@ -154,6 +154,31 @@ class Combiner(Node):
         return {"datasets": len(self.members)}
 
 
+@node
+class NamedCombiner(Combiner):
+    """Its members may come and go at a restore, so nothing outside of one may depend on what is inside."""
+
+    # Sorted.
+    names: tuple[str, ...]
+
+
+def regions(plan: Node, address: str = "") -> Iterator[tuple[str, list[Node]]]:
+    """The stages outside any named member, in the order written, and then each member's under an address."""
+    own = _region(plan)[::-1]
+    yield address, own
+    for number, stage in enumerate(stage for stage in own if isinstance(stage, NamedCombiner)):
+        for name, member in zip(stage.names, stage.members, strict=True):
+            yield from regions(member, f"{address}{number or ''}:{name}/")
+
+
+def _region(plan: Node) -> list[Node]:
+    found, stack = [], [plan]
+    while stack:
+        found.append(stage := stack.pop())
+        stack += () if isinstance(stage, NamedCombiner) else stage.inputs
+    return found
+
+
 def walk(plan: Node) -> Iterator[Node]:
     """Every node, each before its inputs."""
     stack = [plan]
@@ -174,8 +199,10 @@ def rewrite(plan: Node, rule: Callable[[Node], Node]) -> Node:
 
 
 def count_upstream(stage: Node, alike: Callable[[Any], bool] = lambda _: True) -> int:
-    """How many nodes of the same kind lie upstream. It tells apart their random keys."""
-    return sum(type(other) is type(stage) and alike(other) for other in walk(stage)) - 1
+    """Tells apart the random keys of nodes of one kind: how many lie upstream, with named members as a great many."""
+    region = _region(stage)
+    beyond = sum(isinstance(other, NamedCombiner) for other in region) << 20
+    return beyond + sum(type(other) is type(stage) and alike(other) for other in region) - 1
 
 
 def random_stages(plan: Node) -> list[tuple[Node, Randomness]]:

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import deque
 
 from feedline.formats.columns.blocks import Block, concatenate
+from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.stream import Chunk, Cursor, Mark, Stream
 
 
@@ -95,6 +96,11 @@ class Buffered:
                 self._chunks.popleft()
         self.available -= count
         return blocks, mark
+
+    def compact(self) -> None:
+        """For a stream that has ended: drops it, and copies the rows at hand out of any larger source."""
+        self.stream = Stream(Scope(), self.stream.position)
+        self._chunks = deque(chunk._replace(block=chunk.block.detached()) for chunk in self._chunks)
 
     def close(self) -> None:
         self._chunks.clear()

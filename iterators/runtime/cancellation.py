@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from weakref import WeakSet
+
+from feedline.iterators.runtime.interrupts import Registry
 
 # Closing waits this long for idle threads to go. One that is busy in users' code leaves when that returns.
 _JOIN_SECONDS = 0.25
@@ -40,8 +42,8 @@ class Scope:
             listener()
 
 
-_running: WeakSet[threading.Thread] = WeakSet()
-_scopes: WeakSet[Scope] = WeakSet()
+_running: Registry[threading.Thread] = Registry()
+_scopes: Registry[Scope] = Registry()
 
 
 def start_thread(scope: Scope, name: str, target: Callable[[], None]) -> threading.Thread:
@@ -63,6 +65,15 @@ def join_briefly(threads: Iterable[threading.Thread]) -> None:
 @atexit.register
 def _stop_threads() -> None:
     # Native libraries can crash if the interpreter is torn down under a thread that is calling them.
-    for scope in list(_scopes):
+    for scope in _scopes:
         scope.cancel()
     join_briefly(list(_running))
+
+
+def _forget_threads() -> None:
+    """In a forked child they are gone, and a listener could wait for ever for a lock that one of them held."""
+    for scope in _scopes:
+        scope.cancelled, scope._listeners = True, {}
+
+
+os.register_at_fork(after_in_child=_forget_threads)

@@ -66,6 +66,8 @@ class Expanding(Stream):
         def mark(position: int) -> Cursor:
             element = int(np.searchsorted(ends, position - start))
             delivered = position - start - int(ends[element] - lengths[element])
+            if delivered == lengths[element]:
+                element, delivered = element + 1, 0
             return ExpandingCursor(position, upstream_mark(first + element), delivered)
 
         return rows, mark

@@ -30,6 +30,8 @@ from feedline.iterators.workers.read_ahead import ReadAhead
 # Children made this close together share one saved outer cursor, and a restore passes over those between.
 _NEARBY = 64
 _MAX_MADE_AHEAD = 512
+# What a child that is not in memory holds cannot be measured, so few are made at once.
+_MAX_STREAMS_AHEAD = 8
 # `AUTOTUNE` starts threads after a read this slow, in all and for each row.
 _SLOW_READ, _SLOW_ROW = 5e-4, 1e-5
 
@@ -123,16 +125,19 @@ class Child:
         elif count and isinstance(rows, Buffered):
             blocks, self.mark = rows.take_pieces(count)
             pieces += blocks
-        if self.retired_at != ENDLESS and (isinstance(rows, Buffered) or rows.position > _NEARBY or _is_large(rows)):
-            # Marks outlive the child, and must not keep its data alive.
-            self.digest()
-            self.plan = None
+        if self.retired_at != ENDLESS and self.plan is None:
             del self.rows
         return start
 
-
-def _is_large(rows: _InMemoryRows) -> bool:
-    return rows.block.nbytes() > BLOCK_BYTES // 64
+    def release(self) -> None:
+        """Lets go of all but the rows that are scheduled, unless it is tiny. Marks and chunks outlive a child."""
+        rows = self.rows
+        if isinstance(rows, Buffered):
+            rows.compact()
+        elif rows.position + self.reserved <= _NEARBY and rows.block.nbytes() <= BLOCK_BYTES // 64:
+            return
+        self.digest()
+        self.plan = None
 
 
 class Children:
@@ -154,7 +159,7 @@ class Children:
         self._context, self._stage, self._open_outer, self._plan_of = context, stage, open_outer, plan_of
         self._outer: Stream | None = None
         self._upcoming: deque[Child] = deque()
-        self._rows_retired = self._children_retired = 0
+        self._rows_retired = self._children_retired = self._most_ahead = 0
         self._parallel_calls = 0 if context.serial else parallel_calls
         self._threads = self._slow_reads = 0
         if self._parallel_calls > 0:
@@ -233,6 +238,8 @@ class Children:
         self.open_count -= 1
         if self._parallel_calls and isinstance(child.rows, Buffered):
             child.scope.cancel()
+        child.release()
+        self._most_ahead = _MAX_STREAMS_AHEAD if isinstance(child.rows, Buffered) else _MAX_MADE_AHEAD
         self._children_retired += 1
         self._rows_retired += child.rows.position + child.reserved
 
@@ -252,7 +259,7 @@ class Children:
         if self.on_demand or not self._children_retired:
             return 1
         enough = rows_wanted * self._children_retired // max(self._rows_retired, 1)
-        return max(1, min(enough, self._children_retired, _MAX_MADE_AHEAD))
+        return max(1, min(enough, self._children_retired, self._most_ahead))
 
     def _make(self, outer: Stream, count: int) -> bool:
         chunk = outer.read(count)
@@ -287,7 +294,9 @@ class Children:
                 context = context._replace(scope=child.scope)
             if (sizes := FileSizes(plan)).by_path:
                 child.sizes, context = sizes, context.watched_by(sizes.note)
-            stream = context.entering(plan).open(optimize(plan) if plan.inputs else plan, cursor)
+            running = optimize(plan) if plan.inputs else plan
+            context = context._replace(revising=context.revising.entering_child(self._stage, running))
+            stream = context.entering(plan).open(running, cursor)
             child.rows, child.mark = Buffered(stream, cursor), lambda _: cursor
             self.on_demand |= stream.on_demand
             if self._threads:

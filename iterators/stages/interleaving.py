@@ -103,6 +103,9 @@ class Interleaving(Stream):
                     return
                 if not count and not (count := children.fetch(child, self._share(left, taken))):
                     children.retire(child, self.position + limit - left)
+                    # Of a run of children that gave nothing, marks need only the last.
+                    if len(involved) > 1 and _gave_nothing(involved[-1]) and _gave_nothing(involved[-2]):
+                        del involved[-2]
                     turn, taken = (turn + 1) % cycle, 0
                     continue
                 count = min(count, block_length - taken, left)
@@ -137,6 +140,10 @@ class Interleaving(Stream):
             for child in active:
                 child.reserved += rounds * block_length
         return rounds * block_length * len(active)
+
+
+def _gave_nothing(child: Child) -> bool:
+    return child.placed_at == child.retired_at
 
 
 def _mark(

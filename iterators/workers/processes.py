@@ -17,12 +17,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
-from weakref import WeakSet
 
 from feedline.formats import kernels
 from feedline.formats.columns.blocks import Block, ListBlock, join_results
 from feedline.formats.errors import WorkerError
 from feedline.iterators.runtime.cancellation import Cancelled, Scope
+from feedline.iterators.runtime.interrupts import Registry
 from feedline.iterators.runtime.transforms import Result
 from feedline.iterators.workers.channel import Broadcast, connected_pair, receive, send
 from feedline.iterators.workers.messages import Parcel, pack, pack_task, unpack_error, unpack_result
@@ -105,7 +105,7 @@ class _Worker:
         self._lifeline.close()
 
 
-_all_workers: WeakSet[_Worker] = WeakSet()
+_all_workers: Registry[_Worker] = Registry()
 _warm: list[_Worker] = []
 
 
@@ -131,7 +131,7 @@ def stop_warm_workers() -> None:
 
 
 def _disown_after_fork() -> None:
-    for worker in list(_all_workers):
+    for worker in _all_workers:
         worker.disconnect()
         # Another thread may have been starting it.
         if hasattr(worker, "process"):

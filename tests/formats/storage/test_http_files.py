@@ -267,3 +267,21 @@ def test_https_checks_the_certificate(web, tmp_path, run_python):
             files.open_file(url)
         script = "import sys, feedline as fl; print(*fl.TextLineDataset(sys.argv[1]), sep='\\n')"
         assert run_python(script, url, env={"SSL_CERT_FILE": str(tmp_path / "cert")}).stdout.splitlines() == LINES
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_save_makes_no_request_and_holds_the_size_that_was_read(web, listed):
+    def lines():
+        urls = [f"{web.url}/{name}" for name in "ab"]
+        return fl.TextLineDataset(urls if listed else fl.Dataset.from_tensor_slices(urls))
+
+    web.files |= {"a": b"one\ntwo\n", "b": b"three\n"}
+    with iter(lines()) as iterator:
+        next(iterator)
+    requests, state = len(web.requests), iterator.state_dict()
+    assert len(web.requests) == requests
+    iterator.load_state_dict(state)
+    assert list(iterator) == ["two", "three"]
+    web.files["a"] = b"one\nand two\n"
+    with pytest.raises(fl.CheckpointError, match=r"a \(\d+ bytes\)"):
+        iter(lines()).load_state_dict(state)

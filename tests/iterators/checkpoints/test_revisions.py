@@ -1,0 +1,191 @@
+"""Weights and repeat counts may change at a restore, whatever buffers follow."""
+
+import json
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pipelines import block_size
+
+import feedline as fl
+
+D = fl.Dataset
+SIZE = 40
+pytestmark = pytest.mark.filterwarnings("ignore:cache after", "ignore:This seeded dataset")
+
+# Each gives every element of its input exactly once.
+BUFFERS = {
+    "shuffle": lambda ds: ds.shuffle(7, seed=0),
+    "unseeded shuffle": lambda ds: ds.shuffle(3),
+    "workers": lambda ds: ds.map(int, 2).prefetch(5),
+    "filter": lambda ds: ds.filter(lambda x: x >= 0),
+    "batch": lambda ds: ds.batch(4).unbatch(),
+    "pack": lambda ds: ds.map(lambda x: [x, -1, -1]).pack(7, pad_value=-1).map(tokens).unbatch().filter(is_token),
+    "bucket": lambda ds: ds.bucket_by_sequence_length(lambda x: x % 3, [1, 2], [3, 2, 5], no_padding=True).unbatch(),
+    "window": lambda ds: ds.window(3).flat_map(lambda window: window),
+    "interleave": lambda ds: ds.batch(3).interleave(D.from_tensor_slices, 3),
+    "concatenate": lambda ds: ds + D.range(0),
+    "zip": lambda ds: D.zip(ds, D.counter()).map(lambda x, _: x),
+    "cache": lambda ds: ds.cache(),
+}
+buffers = st.lists(st.sampled_from(sorted(BUFFERS)), max_size=3)
+weights = st.sampled_from([(1, 1), (1, 9), (9, 1), (3, 2)])
+block_sizes = st.sampled_from([1, 3, 1000])
+
+
+def tokens(row):
+    return row["tokens"]
+
+
+def is_token(x):
+    return x >= 0
+
+
+def sampled(shares, size=SIZE):
+    return D.sample_from_datasets([D.range(size), D.range(size, 2 * size).map(int)], shares, seed=0)
+
+
+def through(names, ds):
+    for name in names:
+        ds = BUFFERS[name](ds)
+    return ds
+
+
+def resumed(ds, state):
+    it = iter(ds)
+    if state is not None:
+        it.load_state_dict(json.loads(json.dumps(state)))
+    return it
+
+
+def in_stages(stages):
+    """Takes `count` elements of each dataset in turn, with a restore between."""
+    found, state = [], None
+    for ds, count in stages:
+        with resumed(ds, state) as it:
+            found += map(int, islice(it, count))
+            state = it.state_dict()
+    return found
+
+
+PLACES = {
+    "alone": (lambda make: make(), 1),
+    "repeated": (lambda make: make().repeat(2), 2),
+    "in children": (lambda make: D.range(2).flat_map(lambda _: make()), 2),
+    "nested": (lambda make: D.sample_from_datasets([make(), D.range(0)], seed=1), 1),
+}
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(
+    place=st.sampled_from(sorted(PLACES)),
+    names=buffers,
+    changes=st.lists(st.tuples(weights, st.integers(0, 45)), min_size=1, max_size=4),
+    last=weights,
+    sizes=st.tuples(block_sizes, block_sizes),
+)
+def test_new_weights_lose_and_repeat_nothing_whatever_the_block_size(place, names, changes, last, sizes):
+    put, copies = PLACES[place]
+
+    def run(rows):
+        with block_size(rows):
+            steps = [*changes, (last, None)]
+            return in_stages([(through(names, put(lambda w=w: sampled(w))), count) for w, count in steps])
+
+    found = run(sizes[0])
+    assert Counter(found) == dict.fromkeys(range(2 * SIZE), copies)
+    assert "unseeded shuffle" in names or found == run(sizes[1])
+
+
+def test_new_weights_begin_where_the_saved_run_had_stopped_reading():
+    def build(shares):
+        return sampled(shares, 10_000).prefetch().shuffle(100, seed=0).prefetch()
+
+    found = in_stages([(build((1, 0)), 1000), (build((0, 1)), 10), (build((0, 1)), 2000)])
+    assert sorted(x for x in found if x < 10_000) == list(range(1099))
+
+
+def test_old_weights_are_forgotten_once_no_buffer_reaches_them():
+    state = None
+    for step in range(60):
+        with resumed(sampled((1, step + 1), 10_000).shuffle(10, seed=0), state) as it:
+            list(islice(it, 30))
+            state = it.state_dict()
+    assert len(json.dumps(state)) < 600
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(counts=st.lists(st.tuples(st.integers(1, 4), weights, st.integers(0, 4)), min_size=2, max_size=4), names=buffers)
+def test_ranks_change_weights_at_one_place(counts, names):
+    found, state = [], None
+    for number, (ranks, shares, steps) in enumerate(counts, 1):
+        source = through([name for name in names if name != "unseeded shuffle"], sampled(shares))
+        iterators = [resumed(source.shard(ranks, rank).map(int).prefetch(), state) for rank in range(ranks)]
+        for it in iterators:
+            found += islice(it, None if number == len(counts) else steps)
+            it.close()
+        state = iterators[0].state_dict()
+    assert sorted(found) == list(range(2 * SIZE))
+
+
+def test_ranks_that_have_read_to_different_places_refuse_new_weights():
+    def build(shares):
+        return sampled(shares).shard(2, 0).filter(lambda x: x % 3)
+
+    with pytest.raises(fl.CheckpointError, match="different places"):
+        in_stages([(build((1, 1)), 5), (build((1, 2)), 5)])
+
+
+def test_a_cache_file_of_the_new_weights_does_not_stand_in_for_the_epoch_in_progress(tmp_path):
+    def build(shares):
+        return sampled(shares).cache(tmp_path / "cache")
+
+    list(build((1, 1)))
+    it = iter(build((1, 1)))
+    head, state = list(islice(it, 30)), it.state_dict()
+    it.close()
+    fresh = list(build((9, 1)))
+    assert sorted(head + list(resumed(build((9, 1)), state))) == list(range(2 * SIZE))
+    assert list(build((9, 1))) == fresh == list(sampled((9, 1)))
+
+
+REPEATED = {
+    "numbers": lambda count: D.range(10).repeat(count),
+    "streamed": lambda count: D.range(10).filter(is_token).repeat(count),
+    "by position": lambda count: D.range(10).shuffle(seed=0).repeat(count).skip(0),
+    "files": lambda count: D.range(5).repeat(count).interleave(lambda n: D.range(2 * n, 2 * n + 2), 3),
+}
+
+
+@settings(max_examples=2 * settings.default.max_examples)
+@given(
+    source=st.sampled_from(sorted(REPEATED)), names=buffers, cuts=st.lists(st.integers(0, 22), min_size=3, max_size=3)
+)
+def test_a_larger_count_adds_its_passes_or_is_refused(source, names, cuts):
+    stages = zip((2, 3, 3, 4), (*cuts, None), strict=True)
+    try:
+        found = in_stages([(through(names, REPEATED[source](count)), cut) for count, cut in stages])
+    except fl.CheckpointError as error:
+        assert "had met its end" in str(error) or source == "by position"
+    else:
+        assert Counter(found) == dict.fromkeys(range(10), 4)
+
+
+@pytest.mark.parametrize("cut", [3, 14, 16, 19, 20, 21])
+@pytest.mark.parametrize("source", ["streamed", "files"])
+@pytest.mark.parametrize(
+    "names", [["shuffle"], ["batch", "shuffle"], ["bucket", "shuffle", "workers"], ["shuffle"] * 2]
+)
+def test_a_run_that_ends_in_a_shuffle_can_be_made_longer(source, names, cut):
+    stages = [(through(names, REPEATED[source](count)), take) for count, take in ((2, cut), (3, 4), (3, None))]
+    assert Counter(in_stages(stages)) == dict.fromkeys(range(10), 3)
+
+
+def test_a_repeat_that_is_over_stays_over():
+    def build(count):
+        return (D.range(10).repeat(count) + D.range(10, 40)).shuffle(8, seed=0)
+
+    assert sorted(in_stages([(build(2), 18), (build(3), None)])) == sorted([*np.arange(20) % 10, *range(10, 40)])
