@@ -21,7 +21,7 @@ from feedline._operators.grouping import make_group_by_window
 from feedline._operators.ignore_errors import make_ignore_errors
 from feedline._operators.interleave import make_flat_map, make_interleave
 from feedline._operators.map import make_map
-from feedline._operators.order_checks import warn_if_replayed
+from feedline._operators.order_checks import warn_if_replayed, warn_if_shards_go_uneven
 from feedline._operators.pack import make_pack
 from feedline._operators.prefetch import make_prefetch
 from feedline._operators.random_map import make_random_map
@@ -403,14 +403,17 @@ class Dataset(Described, Generic[T_co]):
 
     def take_while(self, predicate: Callable[..., Any], *, name: str | None = None) -> Dataset[T_co]:
         """The elements before the first for which `predicate` is false."""
+        warn_if_shards_go_uneven(self._plan, "take_while")
         return self._with(TakeWhile(self._plan, function("predicate", predicate)))
 
     def filter(self, predicate: Callable[..., Any], *, name: str | None = None) -> Dataset[T_co]:
         """The elements for which `predicate` is true."""
+        warn_if_shards_go_uneven(self._plan, "filter")
         return self._with(Filter(self._plan, function("predicate", predicate)))
 
     def unique(self, *, name: str | None = None) -> Dataset[T_co]:
         """The first of each set of equal elements. Memory and checkpoints hold every one seen."""
+        warn_if_shards_go_uneven(self._plan, "unique")
         return self._with(Unique(self._plan))
 
     def split(

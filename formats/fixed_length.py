@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,14 +13,17 @@ from feedline.formats.columns.blocks import Array, Block, Rows
 from feedline.formats.columns.packed import record_block
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.records.framing import Table
-from feedline.formats.records.stream_format import Findings, Found, Spans, StreamFormat, resume_at
+from feedline.formats.records.parts import Part
+from feedline.formats.records.stream_format import Dropped, EnterableFormat, Findings, Found, Spans, resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
 from feedline.formats.storage.compression import detect_compression, suffix_compression
 from feedline.formats.storage.files import file_size, file_version
 
 
 @dataclass(frozen=True)
-class FixedLengthFormat(StreamFormat):
+class FixedLengthFormat(EnterableFormat):
+    knows_numbers: ClassVar[bool] = True
+
     record_bytes: int
     header_bytes: int = 0
     footer_bytes: int = 0
@@ -48,20 +52,36 @@ class FixedLengthFormat(StreamFormat):
         named = suffix_compression(path)
         return named if named and named == detect_compression(head) else ""
 
-    def _scan(self, window: ByteWindow, offset: int) -> Findings:
+    def _scan_part(self, window: ByteWindow, part: Part, offset: int) -> Findings:
+        size, header = self.record_bytes, self.header_bytes
+        whole = max((part.size - header - self.footer_bytes) // size, 0)
+        first, last = (min(max(-((header - cut) // size), 0), whole) for cut in (part.start, part.stop))
+        if first and not offset:
+            yield Dropped(None, first)
+            offset = header + first * size
+        # The last part goes on to the end, and reports what is left over.
+        if part.stop == part.size:
+            yield from self._scan(window, offset)
+        elif first < last:
+            window.wanted_until = header + last * size + self.footer_bytes
+            yield from self._scan(window, offset, header + last * size)
+
+    def _scan(self, window: ByteWindow, offset: int, stop: int = sys.maxsize) -> Findings:
         size = self.record_bytes
         if offset:
             resume_at(window, offset)
         elif not window.advance(self.header_bytes):
             raise StreamDamage(f"the file is shorter than header_bytes={self.header_bytes}")
-        while not window.at_end:
+        while not window.at_end and window.offset < stop:
             window.fill(size + self.footer_bytes)
             # The last bytes seen are held back, since they may turn out to be the footer.
-            count = (len(window.data) - self.footer_bytes) // size
+            count = min(len(window.data) - self.footer_bytes, stop - window.offset) // size
             if count > 0:
                 starts = size * np.arange(count)
                 yield Found(Spans(window.give_away(), starts, np.full(count, size)), starts + (window.offset + size))
                 window.advance(count * size)
+        if window.offset >= stop:
+            return
         spare = len(window.data) - self.footer_bytes
         if spare < 0:
             raise StreamDamage(f"the file is too short for footer_bytes={self.footer_bytes}")
@@ -76,10 +96,6 @@ class FixedLengthFormat(StreamFormat):
 class FixedFraming:
     format: FixedLengthFormat
     records_before = 0
-
-    def is_plain(self, path: str) -> bool:
-        """Whether the file is certainly not compressed, by its name alone."""
-        return not (suffix_compression(path) if self.format.compression_type is None else self.format.compression_type)
 
     def table(self, path: str, folder: str | None) -> Table:
         return _FixedTable(self.format, path)

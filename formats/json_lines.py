@@ -17,7 +17,8 @@ import numpy as np
 
 from feedline.formats.columns.blocks import Array, Block, ListBlock, Rows
 from feedline.formats.errors import BadRowError, DataLossError, InvalidArgumentError
-from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
+from feedline.formats.records.format import OnDamage, Place, Reader, RecordFormat, Records, RecordsIterator
+from feedline.formats.records.parts import Part
 from feedline.formats.records.stream_format import Findings, Found
 from feedline.formats.storage.byte_streams import ByteWindow
 from feedline.formats.text import LineFraming, TextFormat
@@ -54,6 +55,18 @@ class JsonLinesFormat(RecordFormat):
         return {"format": "json lines", "encoding": self.lines.encoding}
 
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        return self._decoded(partial(self.lines.read, path), place, on_damage)
+
+    def read_part(self, path: str, part: Part, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        if part.numbered:
+            return super().read_part(path, part, place, on_damage)
+        # Only the part's own lines are decoded, and only they are counted.
+        return self._decoded(partial(self.lines.read_part, path, part), place, on_damage)
+
+    def entry_gap(self, path: str, numbered: bool) -> int | None:
+        return self.lines.entry_gap(path, numbered)
+
+    def _decoded(self, read_lines: Reader, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         passed, *text_place = place or [0]
 
         def drop(error: DataLossError) -> None:
@@ -61,7 +74,7 @@ class JsonLinesFormat(RecordFormat):
             on_damage(error)
             passed += 1
 
-        with closing(self.lines.read(path, text_place or None, drop)) as blocks:
+        with closing(read_lines(text_place or None, drop)) as blocks:
             for lines, place_after in blocks:
                 start = 0
                 while start < len(lines):

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.columns.from_arrow import dtype_of_type, named, table_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError, is_system_failure
-from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
-from feedline.formats.storage.files import open_file
+from feedline.formats.records.format import OnDamage, Place, Reader, RecordFormat, Records, RecordsIterator, unreported
+from feedline.formats.records.parts import Part, snapped
+from feedline.formats.storage.files import open_file, opener
+from feedline.formats.storage.remote_file import limit_read_ahead
 
 _MOST_ROWS = 1 << 14
 # Stored sizes say little about a column of repeated values, so this many rows are decoded to find out.
 _TRIAL_ROWS = 16
 _READ_BYTES = 1 << 18
+_ALL = Part(size=1, start=0, stop=1)
 
 
 @dataclass(frozen=True)
@@ -37,18 +43,63 @@ class ParquetFormat(RecordFormat):
             return None if parquet is None else self._fields(parquet, path)
 
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
-        resume = place[0] if place else 0
+        return self.read_part(path, _ALL, place, on_damage)
+
+    def read_part(self, path: str, part: Part, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         with open_file(path) as file:
-            parquet = _open(file, path, on_damage)
-            if parquet is None:
-                return
-            fields, stop = self._fields(parquet, path), 0
-            for group in range(parquet.num_row_groups):
-                start, stop = stop, stop + parquet.metadata.row_group(group).num_rows
-                if stop > max(start, resume):
-                    with _reporting(f"{path}, in records {start + 1} to {stop} (row group {group})", on_damage):
-                        for first, batch in self._batches(parquet, group, fields, start, resume):
-                            yield from self._records(path, first, batch, on_damage)
+            parquet = _open(file, path, unreported if part.skips_damage and part.start else on_damage)
+            if parquet is not None:
+                fields = self._fields(parquet, path)
+                for group in _groups_of(parquet.metadata, part):
+                    if part is not _ALL:
+                        limit_read_ahead(file, _end_of(parquet.metadata, group))
+                    yield from self._read_group(path, parquet, fields, part, group, place, on_damage)
+
+    def entry_gap(self, path: str, numbered: bool) -> int | None:
+        file = _survey(path)
+        return None if file.footer is None else file.size // max(int(file.footer.num_row_groups), 1)
+
+    def sections(self, path: str, part: Part | None) -> list[Reader]:
+        file = _survey(path)
+        groups = [] if file.footer is None else _groups_of(file.footer, part or _ALL)
+        # What is wrong with a file is reported when its turn comes.
+        if not groups or (part is not None and part.size != file.size):
+            return super().sections(path, part)
+        return [partial(self._read_section, file, part or _ALL, group) for group in groups]
+
+    def _read_section(
+        self, surveyed: _Surveyed, part: Part, group: _Group, place: Place | None, on_damage: OnDamage
+    ) -> RecordsIterator:
+        path, open_again, size, footer = surveyed
+        with open_again() as file:
+            if file.seek(0, os.SEEK_END) != size:
+                raise DataLossError(f"{path} was written again while its row groups were being read; start a new pass")
+            limit_read_ahead(file, _end_of(footer, group))
+            if (parquet := _open(file, path, on_damage, footer)) is not None:
+                yield from self._read_group(path, parquet, self._fields(parquet, path), part, group, place, on_damage)
+
+    def _read_group(
+        self,
+        path: str,
+        parquet: Any,
+        fields: list[Any],
+        part: Part,
+        group: _Group,
+        place: Place | None,
+        on_damage: OnDamage,
+    ) -> RecordsIterator:
+        number, rows, wanted = group
+        resume, leaves_some = max(place[0] if place else 0, wanted.start), wanted.stop < rows.stop
+        if resume >= wanted.stop:
+            return
+        where = f"{path}, in records {rows.start + 1} to {rows.stop} (row group {number})"
+        # The part that has the group's last rows meets all its damage.
+        with _reporting(where, unreported if part.skips_damage and leaves_some else on_damage):
+            for first, batch in self._batches(parquet, number, fields, rows.start, resume):
+                if leaves_some and first + batch.num_rows >= wanted.stop:
+                    yield from self._records(path, first, batch.slice(0, wanted.stop - first), on_damage)
+                    return
+                yield from self._records(path, first, batch, on_damage)
 
     def _fields(self, parquet: Any, path: str) -> list[Any]:
         schema = parquet.schema_arrow
@@ -104,6 +155,56 @@ class ParquetFormat(RecordFormat):
             yield from self._records(path, first + half, batch.slice(half), on_damage)
 
 
+class _Group(NamedTuple):
+    """A row group, its rows in the file, and those of them that are to be read."""
+
+    number: int
+    rows: range
+    wanted: range
+
+
+def _groups_of(footer: Any, part: Part) -> list[_Group]:
+    """The file's bytes stand for its row groups in proportion to their sizes, and a group's for its rows evenly."""
+    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+    counts = [0, *accumulate(group.num_rows for group in groups)]
+    edges = np.cumsum([0, *(min(max(group.total_byte_size, 1), 1 << 40) for group in groups)])
+    total = int(edges[-1])
+
+    def row_at(offset: int) -> int:
+        if offset in (0, part.size):
+            return counts[-1] if offset else 0
+        cut = snapped(offset * total // part.size, edges, part.slack * total // part.size)
+        return round(float(np.interp(cut, edges, counts)))
+
+    first, stop = row_at(part.start), row_at(part.stop)
+    found = [
+        _Group(number, range(start, end), range(max(start, first), min(end, stop)))
+        for number, (start, end) in enumerate(pairwise(counts))
+    ]
+    return [group for group in found if group.wanted]
+
+
+def _end_of(footer: Any, group: _Group) -> int:
+    """About where the group's bytes end."""
+    columns = footer.row_group(group.number)
+    last = columns.column(columns.num_columns - 1)
+    return int((last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size)
+
+
+class _Surveyed(NamedTuple):
+    path: str
+    open_again: Callable[[], BinaryIO]
+    size: int
+    # None if it is damaged.
+    footer: Any
+
+
+def _survey(path: str) -> _Surveyed:
+    with (open_again := opener(path))() as file:
+        parquet = _open(file, path, unreported)
+        return _Surveyed(path, open_again, file.seek(0, os.SEEK_END), parquet and parquet.metadata)
+
+
 class _Damage(Exception):
     """A row group cannot be read."""
 
@@ -123,10 +224,12 @@ def _reporting(where: str, on_damage: OnDamage) -> Iterator[None]:
     on_damage(DataLossError(f"{where}: {problem}"))
 
 
-def _open(file: Any, path: str, on_damage: OnDamage) -> Any:
+def _open(file: Any, path: str, on_damage: OnDamage, footer: Any = None) -> Any:
     with _reporting(path, on_damage):
         # Without a buffer size Arrow reads a whole column chunk at once, and with pre_buffer it keeps them all.
-        parquet = pq.ParquetFile(file, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True)
+        parquet = pq.ParquetFile(
+            file, metadata=footer, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
         _ = parquet.schema_arrow
         return parquet
     return None

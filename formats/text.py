@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,14 +14,16 @@ import numpy as np
 from feedline.formats.columns.blocks import Array, Block, Rows, StringBlock, object_array
 from feedline.formats.records.framing import Table
 from feedline.formats.records.index_files import IndexFile
-from feedline.formats.records.stream_format import Dropped, Findings, Found, StreamFormat, resume_at
-from feedline.formats.storage.byte_streams import ByteWindow, FileStream
+from feedline.formats.records.parts import Part
+from feedline.formats.records.stream_format import Dropped, EnterableFormat, Findings, Found, resume_at
+from feedline.formats.storage.byte_streams import ByteWindow, FileStream, StreamDamage
 from feedline.formats.text_layout import TextLayout, check_encoding, pass_line
 
 
 @dataclass(frozen=True)
-class TextFormat(StreamFormat):
+class TextFormat(EnterableFormat):
     unit: ClassVar[str] = "line"
+    knows_numbers: ClassVar[bool] = False
 
     compression_type: str | None = None
     encoding: str | None = "utf-8"
@@ -42,36 +46,75 @@ class TextFormat(StreamFormat):
     def _scan(self, window: ByteWindow, offset: int) -> Findings:
         layout = TextLayout.detect(window, self.encoding)
         resume_at(window, offset or layout.mark_bytes)
-        headers_left = 0 if offset else self.skip_header_lines
+        yield from self._lines_from(window, layout, 0 if offset else self.skip_header_lines)
+
+    def _scan_part(self, window: ByteWindow, part: Part, offset: int) -> Findings:
+        try:
+            window.wanted_until = 0
+            layout = TextLayout.detect(window, self.encoding)
+            resume_at(window, offset or layout.mark_bytes)
+            if part.start and not offset:
+                self._enter(window, layout, part)
+            window.wanted_until = part.stop
+            headers = 0 if offset or part.start else self.skip_header_lines
+            yield from self._lines_from(window, layout, headers, part.stop, numbered=not part.start)
+        except StreamDamage as damage:
+            yield Dropped(str(damage), start=window.offset if part.start else None)
+
+    def _enter(self, window: ByteWindow, layout: TextLayout, part: Part) -> None:
+        """Moves to the first line that starts in `part`, or beyond it. Header lines are the first part's."""
+        for _ in range(self.skip_header_lines):
+            if window.offset >= part.stop or (window.at_end and not window.data):
+                return
+            pass_line(window, layout, part.stop)
+        if window.offset < part.start:
+            # From the code unit before, which may be the end of a line.
+            width = len(layout.line_feed)
+            resume_at(window, (part.start - 1) // width * width - window.offset)
+            window.wanted_until = part.stop
+            pass_line(window, layout, part.stop)
+
+    def _lines_from(
+        self, window: ByteWindow, layout: TextLayout, headers_left: int, stop: int = sys.maxsize, numbered: bool = True
+    ) -> Findings:
+        """The header lines, and the others that start before `stop`."""
         # A line with no end in this many bytes is too long, even if a CR and part of an LF are among them.
         longest_wait = self.max_record_bytes + 2 * len(layout.line_feed)
-        while True:
+        while window.offset < stop or headers_left:
             lines, ends, rejected = layout.split(window.data, self.max_record_bytes, window.at_end)
             if lines:
-                records, ends = object_array(lines), ends + window.offset
-                headers = min(headers_left, len(lines))
+                ends, headers = ends + window.offset, min(headers_left, len(lines))
+                if (count := max(headers, int(np.searchsorted(ends, stop)) + (window.offset < stop))) < len(lines):
+                    lines, ends, rejected = lines[:count], ends[:count], [row for row in rejected if row < count]
+                records = object_array(lines)
+                start_of = partial(_start_of, None if numbered else window.offset, ends)
                 headers_left -= headers
                 start = 0
                 blank = _blank_line_rows(lines) - set(rejected) if self.skip_blank_lines else set()
                 for row in sorted({*range(headers), *rejected, *blank}):
-                    yield Found(records[start:row], ends[start:row])
-                    yield self._dropped(lines[row], layout, unwanted=row < headers or row in blank)
+                    yield Found(records[start:row], ends[start:row], start=start_of(start))
+                    problem = self._problem(lines[row], layout, unwanted=row < headers or row in blank)
+                    yield Dropped(problem, start=start_of(row))
                     start = row + 1
-                yield Found(records[start:], ends[start:])
+                yield Found(records[start:], ends[start:], start=start_of(start))
                 window.advance(int(ends[-1]) - window.offset)
-            if window.at_end:
+            if window.at_end or (window.offset >= stop and not headers_left):
                 return
             if len(window.data) < longest_wait:
                 window.fill(longest_wait)
             else:
-                yield Dropped(self._too_long())
+                yield Dropped(self._too_long(), start=None if numbered else window.offset)
                 headers_left = max(headers_left - 1, 0)
                 pass_line(window, layout)
 
-    def _dropped(self, line: Any, layout: TextLayout, unwanted: bool) -> Dropped:
+    def _problem(self, line: Any, layout: TextLayout, unwanted: bool) -> str | None:
         if isinstance(line, bytes) and len(line) > self.max_record_bytes:
-            return Dropped(self._too_long())
-        return Dropped(None if unwanted else _undecodable(line, layout))
+            return self._too_long()
+        return None if unwanted else _undecodable(line, layout)
+
+
+def _start_of(first: int | None, ends: Rows, row: int) -> int | None:
+    return int(ends[row - 1]) if row and first is not None else first
 
 
 def _blank_line_rows(lines: list[Any]) -> set[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import sys
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -78,7 +79,7 @@ class TextLayout(NamedTuple):
         while not layout._find(window.peek(size), layout.line_feed).any():
             if size >= LINE_FEED_SEARCH_BYTES or len(window.data) < max(size, 1):
                 return layout._replace(lone_return_ends_line=True)
-            size = min(16 * size, LINE_FEED_SEARCH_BYTES)
+            size = min(4 * size, LINE_FEED_SEARCH_BYTES)
         return layout
 
     def split(self, data: memoryview, max_bytes: int, final: bool) -> Lines:
@@ -156,11 +157,11 @@ def byte_order_mark(head: bytes) -> str | None:
     return next((name for name, mark in _MARKS.items() if head.startswith(mark)), None)
 
 
-def pass_line(window: ByteWindow, layout: TextLayout) -> None:
-    """Moves past the current line without holding it."""
+def pass_line(window: ByteWindow, layout: TextLayout, give_up_at: int = sys.maxsize) -> None:
+    """Moves past the current line without holding it, or to somewhere in it beyond `give_up_at`."""
     width = len(layout.line_feed)
     while not len(ends := layout.line_ends(window.data, window.at_end)):
-        if window.at_end:
+        if window.at_end or window.offset >= give_up_at:
             return
         # The last code unit stays, since it may be a CR that ends the line.
         window.advance(max(len(window.data) // width - 1, 0) * width)

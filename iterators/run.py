@@ -192,7 +192,7 @@ class Run:
         keep_freed_memory()
         resend_ignored_interrupts()
         refreshed(self.program.plan)
-        context = self.program.context(self.epoch, self._revisions).watched_by(self._sizes.note)
+        context = self.program.context(self.epoch, self._revisions).measured_by(self._sizes)
         self._scope, self._pacer = context.scope, Pacer()
         try:
             self._stream = context.open(self.program.optimized, (self.cursor() or RunCursor()).stream)

@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, ClassVar, ParamSpec, TypedDict, TypeVar, Unpack, get_args, get_type_hints
 
 from feedline._dataset import Dataset
+from feedline._sources.file_order import make_shuffle_files
 from feedline._sources.files import Files, Reading
 from feedline._sources.indexed_files import IndexedFiles
 from feedline._sources.paths import make_paths
@@ -95,6 +96,19 @@ class FileDataset(Dataset[T_co]):
         limit = options["max_record_bytes"]
         record_format = type(self)._format_class(compression_type=compression_type, max_record_bytes=limit)
         self._read_files(filenames, record_format, options)
+
+    def shuffle_files(self, seed: int | None = None) -> Dataset[T_co]:
+        """The same records, with the files in a new order for each pass and epoch. Parquet's row groups are too.
+
+        `seed` decides the orders; without one, each iterator draws its own.
+
+        >>> from pathlib import Path
+        >>> for name in "abc":
+        ...     _ = Path(f"{name}.txt").write_text(f"{name}1\\n{name}2")
+        >>> list(fl.TextLineDataset("[abc].txt").shuffle_files(seed=0))
+        ['b1', 'b2', 'a1', 'a2', 'c1', 'c2']
+        """
+        return self._then("shuffle_files", make_shuffle_files, seed)
 
     def _read_files(
         self,

@@ -9,6 +9,7 @@ from typing import Any
 
 from feedline._operators.batch import padded_spec
 from feedline._operators.grouping import Grouping
+from feedline._operators.order_checks import warn_if_shards_go_uneven
 from feedline.formats.arguments import function, integer
 from feedline.formats.columns.batching import LeafBatcher, dense_batches, make_batches
 from feedline.formats.columns.blocks import ListBlock
@@ -107,4 +108,5 @@ def make_bucket(
             f"{len(boundaries)} boundaries make {len(boundaries) + 1} buckets, but bucket_batch_sizes has {len(sizes)}"
         )
     length_func = function("element_length_func", length_func)
+    warn_if_shards_go_uneven(source, "bucket_by_sequence_length")
     return Bucket(source, length_func, boundaries, sizes, padding, bool(to_boundary), bool(drop))

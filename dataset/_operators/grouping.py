@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._operators.interleave import Interleave
+from feedline._operators.order_checks import warn_if_shards_go_uneven
 from feedline.formats.arguments import function, integer
 from feedline.formats.columns.blocks import KeptBlock, ListBlock
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
@@ -197,5 +198,6 @@ def make_group_by_window(
     if (window_size is None) == (size_func is None):
         raise InvalidArgumentError("Give either window_size or window_size_func")
     size = integer("window_size", window_size, 1) if size_func is None else function("window_size_func", size_func)
+    warn_if_shards_go_uneven(source, "group_by_window")
     windows = GroupByWindow(source, function("key_func", key_func), size, as_dataset)
     return Interleave(windows, function("reduce_func", reduce_func), name="reduce_func")

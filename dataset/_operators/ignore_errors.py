@@ -41,6 +41,6 @@ def make_ignore_errors(source: Node, max_errors: Any, exceptions: Any, log_warni
     kinds = tuple(exceptions) if isinstance(exceptions, tuple | list) else (exceptions,)
     if not kinds or not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
         raise InvalidArgumentError(f"exceptions must be an exception class or a tuple of them, not {exceptions!r}")
-    warn_if_shards_go_uneven(source)
+    warn_if_shards_go_uneven(source, "ignore_errors")
     limit = None if max_errors is None else integer("max_errors", max_errors, 0)
     return IgnoreErrors(source, Tolerance(kinds, limit, bool(log_warning)))

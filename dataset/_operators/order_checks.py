@@ -45,11 +45,13 @@ def warn_if_cache_freezes(plan: Node) -> None:
         _warn(f"cache after {_call(random[0])} repeats one random outcome in every epoch. Cache first, then randomize.")
 
 
-def warn_if_shards_go_uneven(plan: Node) -> None:
-    if any(isinstance(stage, Partition) and stage.settings().get("drop_remainder") for stage in walk(plan)):
+def warn_if_shards_go_uneven(plan: Node, call: str) -> None:
+    """`call` follows `plan`, and how many elements it gives depends on their values."""
+    shards = [stage for stage in walk(plan) if isinstance(stage, Partition) and stage.num_shards > 1]
+    if any(stage.settings().get("drop_remainder") for stage in shards) and not plan.endless():
         _warn(
-            "ignore_errors after shard(drop_remainder=True) lets ranks drop different numbers of elements, and then "
-            "wait for each other. Put ignore_errors before shard, or repeat and train for a fixed number of steps."
+            f"{call} after shard(drop_remainder=True) gives ranks different numbers of steps, and then they wait for "
+            f"each other for ever. Put {call} before shard, or repeat before {call} and take a fixed number of steps."
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._operators.order_checks import warn_if_shards_go_uneven
 from feedline.formats.arguments import checked_fill, integer
 from feedline.formats.columns.batching import dense_batches, split_keys
 from feedline.formats.columns.blocks import (
@@ -139,4 +140,5 @@ def _flattened(key: Any, column: Block) -> tuple[Block, Array]:
 def make_pack(source: Node, length: Any, pad_value: Any, drop_remainder: Any) -> Node:
     if any(np.asarray(fill).dtype.kind not in "biuf" for _, fill in leaves(pad_value)):
         raise InvalidArgumentError(f"pad_value must be a number, or a dict of them, not {pad_value!r}")
+    warn_if_shards_go_uneven(source, "pack")
     return Pack(source, integer("length", length, 1), pad_value, bool(drop_remainder))

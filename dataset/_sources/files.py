@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from feedline._sources.paths import Paths
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block, StringBlock, object_array, tree_block
-from feedline.formats.columns.origins import pack_origins
 from feedline.formats.errors import DataLossError, InvalidArgumentError
-from feedline.formats.records.format import Place, RecordFormat, RecordsIterator
-from feedline.formats.storage.files import is_remote, known_version, path_text
+from feedline.formats.records.format import Place, Reader, RecordFormat, RecordsIterator
+from feedline.formats.storage.files import FileVersion, base_name, is_remote, known_version, path_text
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import FileList, Source, beneath_transparent
 from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, node
@@ -66,34 +63,34 @@ class Files(Operator, Source):
         return self.reading.element_spec(self.reading.record_spec)
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
+        return self.overlapped(context, lambda within: self._records(within, cursor))
+
+    def overlapped(self, context: Context, open_records: Callable[[Context], Stream]) -> Stream:
         if not context.may_overlap(self):
-            return self._records(context, cursor)
+            return open_records(context)
         # Reading, checking and decompressing release the GIL, and so run beside the stages that follow.
         scope = Scope(context.scope)
-        records = self._records(context._replace(scope=scope), cursor)
+        records = open_records(context._replace(scope=scope))
         return ReadAhead(context, scope, records, AUTOTUNE, byte_budget=_BYTES_AHEAD)
+
+    def in_turns(
+        self, context: Context, cursor: Cursor, open_files: Callable[[Cursor], Stream], plan_of: Callable[[Any], Node]
+    ) -> Stream:
+        threads = self.parallel_reads if self.cycle_length > 1 else 0
+        return Interleaving(context, self, cursor, open_files, plan_of, self.cycle_length, 1, threads)
+
+    def final_reading(self) -> Reading:
+        return self.reading
 
     def _records(self, context: Context, cursor: Cursor) -> Stream:
         names = beneath_transparent(self.input)
         if isinstance(names, Paths) and names.cardinality() == 1:
             return self._one_file(names.paths[0]).open(context, cursor)
-        threads = self.parallel_reads if self.cycle_length > 1 else 0
-        return Interleaving(
-            context,
-            self,
-            cursor,
-            lambda at: context.open(self.input, at),
-            self._one_file,
-            self.cycle_length,
-            1,
-            threads,
-        )
+        return self.in_turns(context, cursor, lambda at: context.open(self.input, at), self._one_file)
 
-    def _one_file(self, path: Any) -> Node:
-        return _OneFile(path_of(path, self.name), self._final_reading())
-
-    def _final_reading(self) -> Reading:
-        return self.reading
+    def _one_file(self, element: Any) -> Node:
+        path, reading = path_of(element, self.name), self.final_reading()
+        return OneFile(path, reading, reading.format.reader(path, None))
 
 
 def path_of(element: Any, call: str) -> str:
@@ -108,19 +105,44 @@ def keyed(records: Block, places: Iterable[tuple[str, int]]) -> Block:
 
 
 @node
-class _OneFile(FileList):
+class _FileRecords(Source):
     path: str
     reading: Reading
+    read: Reader
 
     def __post_init__(self) -> None:
         self.name = self.reading.call
 
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        return _FileStream(context, self, cursor)
+
+    def check(self, version: FileVersion) -> None:
+        """Raises if the file that was opened will not do."""
+
+
+@node
+class OneFile(_FileRecords, FileList):
     @property
     def paths(self) -> list[str]:
         return [self.path]
 
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        return _FileStream(context, self.path, self.reading, cursor)
+
+@node
+class FileSection(_FileRecords):
+    """What a share has of a file. It was cut by this `size`, and by the other files', for which `layout` stands."""
+
+    size: int
+    layout: int
+
+    def settings(self) -> dict[str, Any]:
+        return {"file": base_name(self.path), "sizes": self.layout}
+
+    def check(self, version: FileVersion) -> None:
+        if version.size not in (None, self.size):
+            raise DataLossError(
+                f"{self.path} has {version.size:,} bytes, and had {self.size:,} when the files were divided among the "
+                "lanes, so their shares would overlap or leave gaps. Put the file back, or start a new iterator."
+            )
 
 
 class FileCursor(NamedTuple):
@@ -129,39 +151,40 @@ class FileCursor(NamedTuple):
 
 
 class _FileStream(Stream):
-    def __init__(self, context: Context, path: str, reading: Reading, cursor: Cursor) -> None:
+    def __init__(self, context: Context, file: _FileRecords, cursor: Cursor) -> None:
         position, place = FileCursor(*cursor or ())
         super().__init__(context.scope, position)
-        self._path, self._reading = path, reading
+        path, reading = self._path, self._reading = file.path, file.reading
 
         def on_damage(error: DataLossError) -> None:
             if reading.on_corrupt != "skip":
                 raise error
             context.count_drop(f"damaged data in {path}", error)
 
-        self._records = self._own(_noting_version(context, path, reading.format.read(path, place, on_damage)))
+        self._records = self._own(_noting_version(context, file, file.read(place, on_damage)))
 
     def _produce(self, limit: int) -> Output | None:
         records = next(self._records, None)
         if records is None:
             return None
-        (block, place_after), start = records, self.position
-        first = place_after(0)[0]
-        if block.origins is None:
-            block.located(pack_origins(self._path, self._reading.format.unit, np.arange(first, first + len(block))))
+        block = records.located(self._path, self._reading.format.unit)
+        place_after, start = records.place_after, self.position
         if self._reading.with_keys:
             block = keyed(block, [(self._path, place_after(row)[0]) for row in range(len(block))])
         return block, lambda position: FileCursor(position, place_after(position - start - 1))
 
 
-def _noting_version(context: Context, path: str, records: RecordsIterator) -> RecordsIterator:
+def _noting_version(context: Context, file: _FileRecords, records: RecordsIterator) -> RecordsIterator:
     """A local file is measured just before it is opened, and a remote one by its first response."""
+    path = file.path
     with closing(records):
         version = None if is_remote(path) else known_version(path)
         try:
             first = list(islice(records, 1))
         finally:
-            context.note_file(path, version or known_version(path))
+            version = version or known_version(path)
+            file.check(version)
+            context.note_file(path, version)
         while first:
             yield first.pop()
         yield from records

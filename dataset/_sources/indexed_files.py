@@ -39,7 +39,7 @@ class IndexedFiles(Files):
         names, framing = _in_any_order(self.input), self.catalog.framing
         if self.reading.on_corrupt != "error" or not names.random_access() or names.endless() or random_stages(names):
             return None
-        plain = not isinstance(framing, FixedFraming) or all(map(framing.is_plain, self._paths(names)))
+        plain = not isinstance(framing, FixedFraming) or all(map(framing.format.is_plain, self._paths(names)))
         return RandomAccess(self._gatherer) if plain else None
 
     def cardinality(self) -> int:

@@ -52,10 +52,10 @@ class TableFiles(Files):
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         # Learned here, before several threads ask.
-        self._final_reading()
+        self.final_reading()
         return super().open(context, cursor)
 
-    def _final_reading(self) -> Reading:
+    def final_reading(self) -> Reading:
         return self.reading if self.independent else self._learned
 
     @property

@@ -26,6 +26,13 @@ def pack_origins(path: str, unit: str, numbers: NDArray[np.int64]) -> NDArray[np
     return numbers + (file_id << _NUMBER_BITS)
 
 
+def pack_offsets(path: str, unit: str, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Origins for neighbouring records whose numbers are unknown, by the bytes at which they start."""
+    # An offset in a file of hundreds of gigabytes would not fit.
+    base = int(offsets[0]) >> (_NUMBER_BITS - 1) << (_NUMBER_BITS - 1)
+    return pack_origins(path, f"{unit} at byte {base} +" if base else f"{unit} at byte", offsets - base)
+
+
 def origin_text(origin: int) -> str | None:
     """For example "train.tfrecord, record 12"."""
     if origin == NO_ORIGIN:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from feedline.formats.arguments import integer
-from feedline.formats.columns.blocks import Block
+from feedline.formats.columns.blocks import Block, Rows
+from feedline.formats.columns.origins import pack_origins
 from feedline.formats.errors import DataLossError
+from feedline.formats.records.parts import Part
 
 # A few JSON values that say where in a file to go on. The first is the number of records that lie before.
 Place = Sequence[Any]
@@ -19,7 +25,7 @@ DEFAULT_MAX_RECORD_BYTES = 1 << 30
 
 
 class Records(NamedTuple):
-    """Consecutive records, at least one.
+    """Records in their order, at least one. They are consecutive unless the block has origins.
 
     `place_after(row)` is where the record after `row` starts. It is the same wherever blocks begin and end, and
     it keeps no records alive, since a shuffle holds it long after the block has gone.
@@ -28,8 +34,15 @@ class Records(NamedTuple):
     block: Block
     place_after: Callable[[int], Place]
 
+    def located(self, path: str, unit: str) -> Block:
+        if self.block.origins is not None:
+            return self.block
+        return self.block.located(pack_origins(path, unit, self.place_after(0)[0] + np.arange(len(self.block))))
+
 
 RecordsIterator = Generator[Records, None, None]
+# Reads one file or some of it, from a place or from the start.
+Reader = Callable[[Place | None, OnDamage], RecordsIterator]
 
 
 @dataclass(frozen=True)
@@ -57,9 +70,31 @@ class RecordFormat(ABC):
         record is dropped, or the rest of the file where the framing is lost.
         """
 
+    def read_part(self, path: str, part: Part, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        """As `read`, for the records of one part. Unless a format knows better, it reads them all and keeps some."""
+        return self._dealt(path, part, partial(self.read, path), place, on_damage)
+
+    def entry_gap(self, path: str, numbered: bool) -> int | None:
+        """About how many bytes lie between the places where `read_part` can begin. None if it reads the whole file."""
+        return None
+
+    def reader(self, path: str, part: Part | None) -> Reader:
+        return partial(self.read, path) if part is None else partial(self.read_part, path, part)
+
+    def sections(self, path: str, part: Part | None) -> list[Reader]:
+        """The file or its part, in the smallest pieces that cost no more when they are read in another order."""
+        return [self.reader(path, part)]
+
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """The options that decide which elements come out, as JSON values, for a checkpoint's fingerprint."""
+
+    def _dealt(self, path: str, part: Part, read: Reader, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        with closing(read(place, unreported if part.skips_damage and part.start else on_damage)) as whole:
+            for records in whole:
+                if len(rows := part.dealt(records.place_after(0)[0] + np.arange(len(records.block)))):
+                    block = records.located(path, self.unit).take(rows)
+                    yield Records(block, partial(_place_after, records.place_after, rows))
 
     def _check_integer(self, name: str, minimum: int) -> None:
         # The kernels count in 64 bits, and no file is as large as this.
@@ -69,3 +104,11 @@ class RecordFormat(ABC):
         """The problem of a record beyond `max_record_bytes`, whose `size` may be unknown."""
         length = "it is longer" if size is None else f"{subject} {size:,} bytes, more"
         return f"{length} than max_record_bytes={self.max_record_bytes}; raise that if the file is sound"
+
+
+def unreported(error: DataLossError) -> None:
+    """For damage that another reader meets too, and reports."""
+
+
+def _place_after(place_after: Callable[[int], Place], rows: Rows, row: int) -> Place:
+    return place_after(int(rows[row]))

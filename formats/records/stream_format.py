@@ -7,21 +7,28 @@ A format only says where its records lie. Opening, numbering, places and reports
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from feedline.formats.columns.blocks import Array, Block, Rows, StringBlock
-from feedline.formats.columns.origins import pack_origins
+from feedline.formats.columns.origins import pack_offsets, pack_origins
 from feedline.formats.columns.packed import record_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
-from feedline.formats.storage.byte_streams import ByteWindow, FileStream, StreamDamage
-from feedline.formats.storage.compression import check_compression_type, detect_compression, open_stream
+from feedline.formats.records.parts import Part
+from feedline.formats.storage.byte_streams import ByteStream, ByteWindow, FileStream, StreamDamage
+from feedline.formats.storage.compression import (
+    Decompressed,
+    check_compression_type,
+    detect_compression,
+    open_stream,
+    suffix_compression,
+)
 
 _SNIFFED_BYTES = 4096
 
@@ -47,6 +54,8 @@ class Found(NamedTuple):
     records: Array | Spans
     ends: Rows
     within: tuple[int, ...] = ()
+    # Where the first record starts, if the records' numbers are unknown.
+    start: int | None = None
 
 
 class Dropped(NamedTuple):
@@ -54,9 +63,12 @@ class Dropped(NamedTuple):
 
     problem: str | None
     records: int = 1
+    # Where it starts, if its number is unknown.
+    start: int | None = None
 
 
 Findings = Iterator[Found | Dropped]
+_Scan = Callable[..., Generator[Found | Dropped, None, None]]
 
 
 class StreamFormat(RecordFormat):
@@ -78,16 +90,23 @@ class StreamFormat(RecordFormat):
         return detect_compression(head)
 
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        return self._read(path, partial(self._scan_file, path), place, on_damage)
+
+    def _read(self, path: str, scan_from: _Scan, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         passed, *start = place or (0, 0)
-        with closing(self._scan_file(path, *start)) as scan:
+        with closing(scan_from(*start)) as scan:
             for found in scan:
                 if isinstance(found, Dropped):
                     if found.problem:
-                        on_damage(DataLossError(f"{path}, {self.unit} {passed + 1}: {found.problem}"))
+                        where = passed + 1 if found.start is None else f"at byte {found.start}"
+                        on_damage(DataLossError(f"{path}, {self.unit} {where}: {found.problem}"))
                     passed += found.records
                 elif count := len(found.records):
-                    numbers = np.arange(passed + 1, passed + 1 + count, dtype=np.int64)
-                    records, origins = found.records, pack_origins(path, self.unit, numbers)
+                    records = found.records
+                    if found.start is None:
+                        origins = pack_origins(path, self.unit, np.arange(passed + 1, passed + 1 + count))
+                    else:
+                        origins = pack_offsets(path, self.unit, np.append(found.start, found.ends[:-1]))
                     if isinstance(records, Spans):
                         block = record_block(records.data, records.starts, records.sizes, origins)
                     else:
@@ -117,14 +136,57 @@ class StreamFormat(RecordFormat):
         return StringBlock(records)
 
     def _scan_file(self, path: str, *start: int) -> Generator[Found | Dropped, None, None]:
+        with closing(self._open(path)) as stream:
+            yield from _until_damage(self._scan, ByteWindow(stream), *start)
+
+    def _open(self, path: str) -> ByteStream:
         try:
-            with closing(open_stream(path, self.compression_type, partial(self._detect_compression, path))) as stream:
-                yield from self._scan(ByteWindow(stream), *start)
+            return open_stream(path, self.compression_type, partial(self._detect_compression, path))
         except StreamDamage as damage:
-            problem = str(damage)
-        else:
-            return
-        yield Dropped(problem)
+            return Decompressed(_failing(damage))
+
+
+class EnterableFormat(StreamFormat):
+    """A format in which, unless the file is compressed, the next record can be found from any byte."""
+
+    # Whether that tells the record's number too.
+    knows_numbers: ClassVar[bool]
+
+    @abstractmethod
+    def _scan_part(self, window: ByteWindow, part: Part, offset: int) -> Findings:
+        """As `_scan`, for the records that start in `part`."""
+
+    def entry_gap(self, path: str, numbered: bool) -> int | None:
+        return 1 if self.is_plain(path) and (self.knows_numbers or not numbered) else None
+
+    def is_plain(self, path: str) -> bool:
+        """Whether neither the file's name nor `compression_type` says that it is compressed."""
+        return not (suffix_compression(path) if self.compression_type is None else self.compression_type)
+
+    def read_part(self, path: str, part: Part, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        with closing(self._open(path)) as stream:
+            window = ByteWindow(stream)
+            if isinstance(stream, FileStream) and (self.knows_numbers or not part.numbered):
+                stream.wanted_until(part.stop)
+                yield from self._read(path, partial(_until_damage, self._scan_part, window, part), place, on_damage)
+            else:
+                whole = partial(self._read, path, partial(_until_damage, self._scan, window))
+                yield from self._dealt(path, part, whole, place, on_damage)
+
+
+def _until_damage(scan: Callable[..., Findings], *arguments: Any) -> Generator[Found | Dropped, None, None]:
+    try:
+        yield from scan(*arguments)
+    except StreamDamage as damage:
+        problem = str(damage)
+    else:
+        return
+    yield Dropped(problem)
+
+
+def _failing(damage: StreamDamage) -> Generator[bytes, None, None]:
+    yield b""
+    raise damage
 
 
 def resume_at(window: ByteWindow, offset: int) -> None:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any, Protocol
 
 import numpy as np
 
 from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.storage.files import open_file
+from feedline.formats.storage.remote_file import limit_read_ahead
 
 # Small, so that opening many files at once does not delay the first batch.
 FIRST_READ_BYTES = 1 << 15
+# The first step beyond the bytes that are wanted, to find the end of their last record.
+_OVERSHOOT_BYTES = 1 << 12
 
 
 class StreamDamage(Exception):
@@ -42,6 +46,9 @@ class FileStream:
 
     def rewind(self) -> None:
         self._position: int = self._file.seek(0)
+
+    def wanted_until(self, offset: int) -> None:
+        limit_read_ahead(self._file, offset + _OVERSHOOT_BYTES)
 
     def read(self, size: int) -> bytes:
         data: bytes = self._file.read(size)
@@ -76,6 +83,8 @@ class ByteWindow:
         self.data = self._buffer = memoryview(bytearray())
         self.offset = 0
         self.at_end = False
+        # Beyond this offset, `fill` goes on in steps that start small.
+        self.wanted_until = sys.maxsize
         self._stream = stream
         self._given_away = False
         self._read_bytes = FIRST_READ_BYTES
@@ -90,7 +99,8 @@ class ByteWindow:
             raise self._damage
         held = len(self.data)
         # `wanted` may come from the file, so memory grows only as the bytes really arrive.
-        self._read(max(self._read_bytes, min(wanted, max(2 * held, len(self._buffer))) - held))
+        count = max(self._read_bytes, min(wanted, max(2 * held, len(self._buffer))) - held)
+        self._read(min(count, abs(self.wanted_until - self.offset - held) + _OVERSHOOT_BYTES))
         self._read_bytes = min(4 * self._read_bytes, BLOCK_BYTES)
 
     def peek(self, size: int) -> memoryview:

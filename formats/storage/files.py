@@ -8,7 +8,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
@@ -281,6 +281,11 @@ def open_file(path: AnyPath) -> BinaryIO:
         return open(name, "rb")
     except FileNotFoundError:
         raise missing(name) from None
+
+
+def opener(path: str) -> Callable[[], BinaryIO]:
+    """For opening one file many times. A remote one is opened now, and not again."""
+    return remote.opener(Url.parse(path)) if is_url(path) else lambda: open_file(path)
 
 
 def read_bytes(path: AnyPath) -> bytes:

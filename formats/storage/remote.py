@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -16,7 +17,7 @@ from feedline.formats.errors import InvalidArgumentError, MissingFileError, Remo
 from feedline.formats.storage.background import map_in_parallel
 from feedline.formats.storage.patterns import expand_braces, has_braces, is_data_name, without_indexes
 from feedline.formats.storage.remote_file import RemoteFile
-from feedline.formats.storage.store import PARTIAL_SUFFIX, Entry, Store, missing, retrying
+from feedline.formats.storage.store import PARTIAL_SUFFIX, Entry, Handle, Store, missing, retrying
 from feedline.formats.storage.urls import Url
 
 T = TypeVar("T")
@@ -104,9 +105,30 @@ def size(url: Url) -> int:
 
 
 def open_file(url: Url) -> BinaryIO:
+    return cast(BinaryIO, RemoteFile(url, _handle(url)))
+
+
+def opener(url: Url) -> Callable[[], BinaryIO]:
+    shared = _SharedHandle(_handle(url))
+    return lambda: cast(BinaryIO, RemoteFile(url, shared))
+
+
+def _handle(url: Url) -> Handle:
     handle = _ask("open", url, lambda store: store.open(url))
     last_seen[url.identity()] = (handle.size, handle.tag)
-    return cast(BinaryIO, RemoteFile(url, handle))
+    return handle
+
+
+class _SharedHandle:
+    def __init__(self, handle: Handle) -> None:
+        self.size, self.tag, self._handle = handle.size, handle.tag, handle
+        weakref.finalize(self, handle.close)
+
+    def read_some(self, offset: int, count: int) -> bytes:
+        return self._handle.read_some(offset, count)
+
+    def close(self) -> None:
+        """It is closed when its last user has gone."""
 
 
 @contextlib.contextmanager

@@ -73,6 +73,7 @@ class RemoteFile(io.BufferedIOBase):
         self._ahead: deque[_Piece] = deque()
         # The bytes that were handed out since the last jump.
         self._run = 0
+        self.ahead_until = self._size
 
     @property
     def version(self) -> tuple[int, str | None]:
@@ -153,7 +154,7 @@ class RemoteFile(io.BufferedIOBase):
             ahead.clear()
         while ahead and ahead[0].stop <= start:
             ahead.popleft()
-        reach = max(stop, start + 2 * self._run, 0 if start else HEAD_BYTES)
+        reach = max(stop, min(start + 2 * self._run, self.ahead_until), 0 if start else HEAD_BYTES)
         reach = min(reach, start + (1 + PIECES_AHEAD) * PIECE_BYTES, self._size)
         first = ahead.popleft() if ahead else None
         first_stop = first.stop if first else min(reach, max(stop, start + _SMALLEST_AHEAD), start + PIECE_BYTES)
@@ -172,3 +173,9 @@ class RemoteFile(io.BufferedIOBase):
                 return
             self._ahead.append(_Piece(start, stop, in_background(partial(self._fetcher.fetch, start, stop))))
             start = stop
+
+
+def limit_read_ahead(file: Any, offset: int) -> None:
+    """Has nothing beyond `offset` fetched before it is asked for."""
+    if isinstance(file, RemoteFile):
+        file.ahead_until = offset

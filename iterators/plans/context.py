@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.columns.failures import Failure, PartialBlock
 from feedline.formats.storage.files import FileVersion
+from feedline.iterators.plans.fingerprint import FileSizes
 from feedline.iterators.plans.kinds import Adjustable, Elementwise, Selector, is_impure
 from feedline.iterators.plans.nodes import Gather, Node, count_upstream, regions, unseeded_tokens
 from feedline.iterators.plans.parallelism import usable_cores
@@ -45,6 +46,8 @@ class Context(NamedTuple):
     guards: tuple[Callable[[Node], None], ...] = ()
     # Each is told the version of every file that is opened.
     file_watchers: tuple[Callable[[str, FileVersion], object], ...] = ()
+    # The sizes that checkpoints hold.
+    file_sizes: FileSizes | None = None
     # Tells the stage that chooses positions that it asked for too few to keep a map's workers busy.
     ask_for_more: Callable[[], None] = lambda: None
 
@@ -127,6 +130,10 @@ class Context(NamedTuple):
 
     def watched_by(self, watcher: Callable[[str, FileVersion], object]) -> Context:
         return self._replace(file_watchers=(*self.file_watchers, watcher))
+
+    def measured_by(self, sizes: FileSizes) -> Context:
+        """For a stage whose checkpoints hold `sizes`. Every share of files upstream is then cut by them."""
+        return self.watched_by(sizes.note)._replace(file_sizes=sizes)
 
     def note_file(self, path: str, version: FileVersion) -> None:
         for watcher in self.file_watchers:

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from feedline.formats.storage.files import FileVersion, base_name, known_sizes
+import numpy as np
+
+from feedline.formats.columns.blocks import Rows
+from feedline.formats.storage.files import FileVersion, base_name, file_size, file_sizes, known_sizes
 from feedline.iterators.plans.kinds import FileList, Transparent, elastic_stages
 from feedline.iterators.plans.nodes import Node, Operator, stages, walk
 from feedline.iterators.plans.random_keys import Unseeded
@@ -20,6 +23,7 @@ _LONGEST_VALUE = 80
 _LONGEST_STAGE = 320
 _LONGEST_NAMES = 120
 _OTHERS = "other settings"
+_LISTS_KEPT = 64
 
 
 class SavedStage(NamedTuple):
@@ -51,14 +55,33 @@ class FileSizes:
     """The sizes of a plan's listed files: as they were known at the start, or as each was when first opened."""
 
     def __init__(self, plan: Node, measure: Callable[[list[str]], list[int | None]] = known_sizes) -> None:
-        paths = [path for stage in walk(plan) if isinstance(stage, FileList) for path in stage.paths]
+        lists = dict.fromkeys(stage for stage in walk(plan) if isinstance(stage, FileList))
+        paths = list(dict.fromkeys(path for stage in lists for path in stage.paths))
         self.by_path = dict(zip(paths, measure(paths), strict=True))
         self.changes = 0
-        self._opened: set[str] = set()
+        self._settled: set[str] = set()
+        self._fixed: list[tuple[Sequence[str], Rows]] = []
+
+    def fixed(self, paths: Sequence[str]) -> Rows:
+        """The sizes of `paths`, which from now on stay as they are. Those not yet known are looked up."""
+        for known, sizes in self._fixed:
+            if known is paths or known == paths:
+                return sizes
+        unknown = [path for path in dict.fromkeys(paths) if self.by_path.get(path) is None]
+        for path, size in zip(unknown, file_sizes(unknown), strict=True):
+            measured = file_size(path) if size is None else size
+            # A lane on another thread may have been quicker.
+            if self.by_path.get(path) is None:
+                self.by_path[path] = measured
+                self.changes += 1
+        self._settled.update(paths)
+        sizes = np.array([self.by_path[path] for path in paths], np.int64)
+        self._fixed = [(paths, sizes), *self._fixed[: _LISTS_KEPT - 1]]
+        return sizes
 
     def note(self, path: str, version: FileVersion) -> None:
-        if path in self.by_path and path not in self._opened:
-            self._opened.add(path)
+        if path in self.by_path and path not in self._settled:
+            self._settled.add(path)
             if self.by_path[path] != version.size:
                 self.by_path[path] = version.size
                 self.changes += 1

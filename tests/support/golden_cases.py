@@ -92,6 +92,12 @@ def many_features():
     return FEATURES | {f"absent_{n}": fl.FixedLenFeature((), np.int64, n) for n in range(12)}
 
 
+def middle_share(ds):
+    from feedline._sources.file_shares import share_of_files
+
+    return ds._with(share_of_files(ds._plan, 1, 3)).repeat(4)
+
+
 def joined():
     files = fl.train.string_input_producer("data/*.txt", num_epochs=2, seed=1)
     return fl.train.shuffle_batch_join([fl.TextLineDataset(files) for _ in range(2)], 2, 12, 4, seed=2)
@@ -112,6 +118,12 @@ DATASETS = {
     "choose_from_datasets": lambda: Dataset.choose_from_datasets([numbers(), numbers()], Dataset.range(2).repeat(9)),
     "text": lambda: fl.TextLineDataset("data/*.txt", skip_header_lines=1),
     "text in parallel": lambda: fl.TextLineDataset("data/*.txt", num_parallel_reads=2),
+    "shuffle_files": lambda: fl.TextLineDataset("data/*.txt").shuffle_files(seed=1).repeat(2),
+    "shuffled row groups": lambda: fl.ParquetDataset(["data/table.parquet"] * 9).shuffle_files(seed=1),
+    "share of text": lambda: middle_share(fl.TextLineDataset("data/*.txt", skip_header_lines=1).shuffle_files(seed=1)),
+    "share of compressed text": lambda: middle_share(fl.TextLineDataset("data/lines.gz")),
+    "share of json lines": lambda: middle_share(fl.JsonLinesDataset("data/table.jsonl")),
+    "share of parquet": lambda: middle_share(fl.ParquetDataset("data/table.parquet").shuffle_files(seed=1)),
     "compressed text": lambda: fl.TextLineDataset("data/lines.gz"),
     "indexed text": lambda: fl.TextLineDataset("data/*.txt", index=True, index_dir="scratch").shuffle(seed=1),
     "fixed-length records": lambda: fl.FixedLengthRecordDataset("data/a.txt", 4).decode_raw(np.uint8),

@@ -32,7 +32,7 @@ class Place(NamedTuple):
 def run(pipeline, place=Place()):  # noqa: B008
     name, source, *args = pipeline
     if source is None:
-        return _source(name, *args)
+        return _source(name, place, *args)
     x = run(source, place)
     other = next((run(arg, place) for arg in args if isinstance(arg, tuple)), None)
     a, b, c, d = [*args, None, None, None, None][:4]
@@ -75,11 +75,14 @@ def run(pipeline, place=Place()):  # noqa: B008
     return operators[name]()
 
 
-def _source(name, length, *args):
+def _source(name, place, length, *args):
     if name != "files":
         return iter(range(length))
-    files, reads = args
-    return interleave((iter(range(number, length, files)) for number in range(files)), reads or 1, 1)
+    files, reads, shuffled = args
+    order, key = range(files), place.key(7, "shuffle_files", 0)
+    if shuffled:
+        order = permuted(derive_key(key, 0), permuted(key, order))
+    return interleave((iter(range(number, length, files)) for number in order), reads or 1, 1)
 
 
 def groups(values, size, drop_remainder=False):

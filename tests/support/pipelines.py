@@ -109,14 +109,15 @@ def _build(pipeline, folder, workers):
 def _source(name, folder, length, *args):
     values = list(range(length))
     if name == "files":
-        count, reads = args
+        count, reads, shuffled = args
         paths = [folder / f"{length}-{count}-{number}.tfrecord" for number in range(count)]
         for number, path in enumerate(paths):
             if not path.exists():
                 with fl.TFRecordWriter(path, "GZIP" if number == 2 else None) as writer:
                     for value in values[number::count]:
                         writer.write(fl.encode_example({"x": value}))
-        rows = fl.TFRecordDataset(paths, num_parallel_reads=reads).parse_example(
+        records = fl.TFRecordDataset(paths, num_parallel_reads=reads)
+        rows = (records.shuffle_files(7) if shuffled else records).parse_example(
             {"x": fl.FixedLenFeature((), np.int64)}
         )
         return rows.map(lambda row: row["x"])
@@ -146,7 +147,7 @@ def indexable(pipeline):
 def order_varies(pipeline):
     name, source, *args = pipeline
     if source is None or name == "cache":
-        return False
+        return name == "files" and args[3]
     here = name in ("permute", "sample") or (name == "shuffle" and args[2]) or "shuffled" in args
     return here or order_varies(source) or any(order_varies(arg) for arg in args if isinstance(arg, tuple))
 
@@ -156,7 +157,7 @@ kinds = st.sampled_from(["plain", "mapped", "shuffled"])
 
 sources = st.one_of(
     st.tuples(st.sampled_from(["range", "counter", "slices", "sequence", "generator"]), st.none(), st.integers(0, 40)),
-    st.tuples(st.just("files"), st.none(), st.integers(0, 40), st.integers(1, 3), st.sampled_from([None, 2])),
+    st.tuples(st.just("files"), st.none(), st.integers(0, 40), st.integers(1, 3), st.sampled_from([None, 2]), flag),
 )
 
 ARGUMENTS = {

@@ -1,6 +1,7 @@
 """Sharding, and resuming on another number of ranks."""
 
 import json
+import warnings
 from itertools import islice
 
 import numpy as np
@@ -108,3 +109,27 @@ def test_the_state_passes_through_torchs_checkpoints(tmp_path):
     dcp.load({"data": by_dcp}, checkpoint_id=tmp_path / "distributed", no_dist=True)
     assert np.array_equal(rest := list(it), list(by_save))
     assert np.array_equal(rest, list(by_dcp))
+
+
+UNEVEN = {
+    "pack": lambda ds: ds.pack(8),
+    "filter": lambda ds: ds.filter(len),
+    "bucket_by_sequence_length": lambda ds: ds.bucket_by_sequence_length(len, [3], [2, 2]),
+    "group_by_window": lambda ds: ds.group_by_window(len, lambda _, window: window, 2),
+    "unique": lambda ds: ds.unique(),
+    "take_while": lambda ds: ds.take_while(len),
+    "ignore_errors": lambda ds: ds.ignore_errors(),
+}
+
+
+@pytest.mark.parametrize("call", UNEVEN)
+def test_a_stage_that_undoes_drop_remainder_warns_and_its_fixes_do_not(call):
+    rows, then = fl.Dataset.range(20).map(np.ones), UNEVEN[call]
+    with pytest.warns(UserWarning, match=f"Put {call} before shard, or repeat before {call}") as caught:
+        then(rows.shard(4, 1, drop_remainder=True).prefetch())
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings(action="error"):
+        then(rows).shard(4, 1, drop_remainder=True)
+        then(rows.shard(4, 1, drop_remainder=True).repeat()).take(3)
+        then(rows.shard(4, 1))
+        then(rows.shard(1, 0, drop_remainder=True))
