@@ -152,7 +152,7 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
     def _collation(self) -> Callable[[Any], Any]:
         if self.collate_fn is data.default_collate and not has_custom_rules():
             return collate_tensors
-        return self.collate_fn
+        return super()._collation()
 
     def _shortcut(self) -> Callable[[Any, Any], Any] | None:
         if self._collation() is not collate_tensors:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum
 from itertools import islice
@@ -13,7 +13,8 @@ from feedline._loader.samplers import checksum_of
 from feedline.formats.columns.batching import dense_batches, make_batches
 from feedline.formats.columns.blocks import Block, ListBlock
 from feedline.iterators.plans.random_keys import derive_key
-from feedline.iterators.runtime.transforms import Outcome, call_with, not_the_end, resumable_loop
+from feedline.iterators.runtime.aliasing import loan, secured
+from feedline.iterators.runtime.transforms import EachElement, Outcome, not_the_end, resumable_loop
 
 Collate = Callable[[Any], Any]
 # Given a worker's number and its copy of the dataset, and open for as long as the worker serves the loader.
@@ -33,6 +34,20 @@ def collate_numpy(samples: Sequence[Any]) -> Any:
 
 def unchanged(sample: Any) -> Any:
     return sample
+
+
+def samples_at(dataset: Any, indices: Iterable[Any]) -> list[Any]:
+    return [secured([dataset[index]]) for index in indices]
+
+
+def collate_securely(collate_fn: Collate, samples: Any) -> Any:
+    """For a user's function, which may fill one buffer for every batch."""
+    lent = loan([samples])
+    return secured([collate_fn(samples)], lent)
+
+
+def _boxed(sample: Any) -> list[Any]:
+    return [sample]
 
 
 class Fetch:
@@ -83,12 +98,12 @@ class FetchByIndex(Fetch):
             # With the indices in the key, ranks that share a seed still draw differently.
             seed_globals(derive_key(self.seed, epoch, number, checksum_of(indices)))
         if not self.batched:
-            return self.collate(dataset[indices])
+            return self.collate(secured([dataset[indices]]))
         if self.shortcut is not None:
             return self.shortcut(dataset, indices)
         if get_many := getattr(dataset, "__getitems__", None):
-            return self.collate(get_many(indices))
-        return self.collate([dataset[index] for index in indices])
+            return self.collate(secured([get_many(indices)]))
+        return self.collate(samples_at(dataset, indices))
 
 
 class FetchMapped(Fetch):
@@ -103,7 +118,10 @@ class FetchMapped(Fetch):
             seed_globals(derive_key(self.seed, epoch, number, self._shards))
         samples = what if self.batched else [what]
         for function in self.dataset:
-            samples = [call_with(function, sample) for sample in samples]
+            results, error = EachElement(function)(ListBlock(samples), ())
+            if error is not None:
+                raise error
+            samples = results.elements()
         return self.collate(samples if self.batched else samples[0])
 
 
@@ -136,7 +154,7 @@ class FetchInTurn(Fetch):
             seed_globals(derive_key(self.seed, self._epoch, self._next_turn))
         if self._samples is None:
             self._samples = resumable_loop(iter(self.dataset))
-        samples = list(islice(self._samples, self._size))
+        samples = [secured(box) for box in islice(map(_boxed, self._samples), self._size)]
         if len(samples) < self._size:
             self._samples = iter(())
         self._next_turn += self._copies

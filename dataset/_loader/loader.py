@@ -5,10 +5,20 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any, Generic, Self, TypeVar
 
-from feedline._loader.fetch import Fetch, FetchByIndex, FetchInTurn, FetchMapped, Turn, collate_numpy, unchanged
+from feedline._loader.fetch import (
+    Fetch,
+    FetchByIndex,
+    FetchInTurn,
+    FetchMapped,
+    Turn,
+    collate_numpy,
+    collate_securely,
+    unchanged,
+)
 from feedline._loader.nodes import Load, seeded_iterator, with_workers, without_last_maps
 from feedline._loader.order import Order, checked_order
 from feedline._loader.samplers import SamplerState
@@ -241,7 +251,8 @@ class DataLoader(Generic[T_co]):
     # What the loader of feedline.torch does in its own way.
 
     def _collation(self) -> Callable[[Any], Any]:
-        return self.collate_fn
+        is_ours = self.collate_fn in (collate_numpy, unchanged)
+        return self.collate_fn if is_ours else partial(collate_securely, self.collate_fn)
 
     def _shortcut(self) -> Callable[[Any, Any], Any] | None:
         return None

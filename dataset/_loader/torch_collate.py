@@ -12,6 +12,9 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 from torch.utils.data._utils import collate as torch_collate
 
+from feedline._loader.fetch import samples_at
+from feedline.iterators.runtime.aliasing import secured
+
 _DTYPES = frozenset(map(np.dtype, "? u1 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
 _PYTHON_NUMBERS = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 _NUMPY_NUMBERS = {dtype.type: dtype for dtype in _DTYPES}
@@ -61,17 +64,17 @@ def load_and_collate(dataset: Any, indices: Any) -> Any:
     system each time, and faulting those pages in again costs more than everything else.
     """
     if type(indices) is not list or not indices:
-        return collate_tensors([dataset[index] for index in indices])
-    first = dataset[indices[0]]
+        return collate_tensors(samples_at(dataset, indices))
+    first = secured([dataset[indices[0]]])
     kind = type(first)
     bare = kind is not tuple and kind is not list and kind is not dict
     fields = [(0, first)] if bare else first.items() if kind is dict else enumerate(first)
     columns = {key: _Column(value, len(indices)) for key, value in fields if _is_large(value)}
     if not columns:
-        return collate_tensors([first, *[dataset[index] for index in indices[1:]]])
+        return collate_tensors([first, *samples_at(dataset, indices[1:])])
     samples = []
     for row, index in enumerate(indices):
-        sample = dataset[index] if row else first
+        sample = secured([dataset[index]]) if row else first
         if type(sample) is kind:
             sample = [sample] if bare else sample.copy() if kind is dict else list(sample)
             for key, column in columns.items():

@@ -11,15 +11,16 @@ import numpy as np
 
 from feedline._operators.map import Map
 from feedline.formats.arguments import function
-from feedline.formats.columns.blocks import Block, ListBlock
+from feedline.formats.columns.blocks import Block
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import hidden_shards
 from feedline.iterators.plans.nodes import Node, Randomness, node
 from feedline.iterators.plans.parallelism import parallelism
 from feedline.iterators.plans.permutation import draws
 from feedline.iterators.plans.random_keys import Seed, seed_argument
+from feedline.iterators.runtime.aliasing import is_dear_to_copy
 from feedline.iterators.runtime.stream import Labels
-from feedline.iterators.runtime.transforms import Outcome, Transform, call_with, first_call, not_the_end
+from feedline.iterators.runtime.transforms import Outcome, Transform, call_each
 
 
 @node
@@ -45,15 +46,12 @@ class _WithGenerators:
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
         words = draws(self.key, np.asarray(labels, np.int64)[:, None] * 4 + np.arange(4))
-        results: list[Any] = []
-        elements, generators = block.elements(), map(_generator_maker(), words)
-        try:
-            function = first_call(self.function, results, elements[0], next(generators))
-            for element, generator in zip(elements[1:], generators, strict=True):
-                results.append(call_with(function, element, generator))
-        except Exception as error:
-            return ListBlock(results), not_the_end(error)
-        return ListBlock(results), None
+        elements = block.elements()
+        calls = (
+            (*element, generator) if type(element) is tuple else (element, generator)
+            for element, generator in zip(elements, map(_generator_maker(), words), strict=True)
+        )
+        return call_each(self.function, calls, lends=is_dear_to_copy(elements[0]))
 
 
 class _Hashed:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from feedline.formats.columns.blocks import Block, ListBlock, StructBlock
-from feedline.formats.columns.trees import copy_arrays, copy_values
+from feedline.formats.columns.trees import copy_values
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.checkpoints.json_values import decode_value, encode_value, with_types_of
 from feedline.iterators.plans.context import Context
@@ -14,6 +14,7 @@ from feedline.iterators.plans.kinds import OneToOne, SavesValues
 from feedline.iterators.plans.nodes import node
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.probing import probe_spec
+from feedline.iterators.runtime.aliasing import secured
 from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
 from feedline.iterators.runtime.transforms import Outcome, not_the_end
 from feedline.iterators.stages.calls import PAIR, Calls, unpair
@@ -63,7 +64,8 @@ class _Stepper:
                 # The function may keep either result, and write over it at its next call.
                 self._state = copy_values(result[0])
                 states.append(self._state)
-                outputs.append(copy_arrays(result[1]))
+                box, result = [result[1]], None
+                outputs.append(secured(box))
         except Exception as error:
             failure = not_the_end(error)
         return StructBlock(PAIR, [ListBlock(states), ListBlock(outputs)]), failure

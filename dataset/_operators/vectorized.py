@@ -11,11 +11,11 @@ import numpy as np
 
 from feedline.formats.columns.batching import dense_batches, make_batches
 from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, join_results
-from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.stacking import types_of
-from feedline.formats.columns.trees import leaves, map_leaves
+from feedline.formats.columns.trees import leaves
 from feedline.formats.columns.unbatching import as_kept, rows_of
 from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.runtime.aliasing import secured
 from feedline.iterators.runtime.transforms import Outcome, WholeBlockError, call_with, not_the_end
 
 
@@ -34,7 +34,7 @@ class Vectorized:
     def _apply(self, block: Block, pieces: list[Block]) -> Exception | None:
         """Halves a batch that fails, to find the row at fault and keep those before it."""
         try:
-            result = call_with(self.function, make_batches(block, len(block), dense_batches)[0])
+            result = secured([call_with(self.function, make_batches(block, len(block), dense_batches)[0])])
         except Exception as error:
             if len(block) == 1:
                 return not_the_end(error)
@@ -46,8 +46,7 @@ class Vectorized:
 
 def _append_rows(result: Any, expected: int, pieces: list[Block]) -> Exception | None:
     try:
-        # The function may write its next result into the same array.
-        rows = rows_of(map_leaves(_own_copy, result), "A vectorized map")
+        rows = rows_of(result, "A vectorized map")
     except InvalidArgumentError as error:
         return WholeBlockError(*error.args)
     if len(rows) != expected:
@@ -57,10 +56,6 @@ def _append_rows(result: Any, expected: int, pieces: list[Block]) -> Exception |
         )
     pieces.append(rows)
     return None
-
-
-def _own_copy(leaf: Any) -> Any:
-    return leaf.copy() if isinstance(leaf, np.ndarray | Ragged) else leaf
 
 
 def _alike_runs(block: Block) -> Iterator[Block]:

@@ -20,6 +20,7 @@ from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.specs import TensorSpec, spec_from
 from feedline.iterators.probing import probe_spec
+from feedline.iterators.runtime.aliasing import secured
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Output, PositionCursor, Stream
 from feedline.iterators.runtime.transforms import not_the_end, resumable_loop
@@ -91,7 +92,7 @@ class _Pulling(Stream):
         states: list[Any] = []
         try:
             for item in resumable_loop(self._iterator):
-                item = copy_arrays(item) if plan.copies else item
+                item = secured([copy_arrays(item)]) if plan.copies else item
                 item = item if plan.signature is None else _conformed(item, plan.signature, ())
                 if self._stateful:
                     states.append(self._saved_state())

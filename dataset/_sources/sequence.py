@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from feedline._operators.map import Map
 from feedline._sources.range import Range
+from feedline.formats.columns.blocks import Block, ListBlock
 from feedline.formats.columns.trees import copy_arrays
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.pickling import content_checksum
+from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Source
 from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.parallelism import SERIAL
+from feedline.iterators.runtime.stream import Labels
+from feedline.iterators.runtime.transforms import EachElement, Outcome, Transform
 
 
 @dataclass(eq=False)
@@ -23,10 +29,22 @@ class _Lookup:
     def __call__(self, index: Any) -> Any:
         return copy_arrays(self.sequence[int(index)])
 
+    def all_at_once(self, block: Block, labels: Sequence[int]) -> Outcome:
+        try:
+            return ListBlock(list(map(self, block.elements()))), None
+        except Exception:
+            return EachElement(self)(block, labels)
+
 
 @node
 class FromSequence(Map, Source):
     name = "from_sequence"
+
+    def transform(self, context: Context, labels: Labels) -> Transform:
+        assert isinstance(self.function, _Lookup)
+        # A look-up in these runs no code that could write over an earlier item.
+        is_inert = type(self.function.sequence) in (list, tuple, dict, np.ndarray)
+        return self.function.all_at_once if is_inert else super().transform(context, labels)
 
     def content_key(self) -> str:
         assert isinstance(self.function, _Lookup)

@@ -1,53 +1,305 @@
-"""Noticing a function that keeps hold of what it returns, and so may write its next result over this one.
+"""Keeping a function's results safe from its later calls.
 
-Results are collected many at a time, so such a function's would all end up equal to the last. Copying every result
-would be dear. A fresh one is told apart by having no reference to it but ours.
+Results are collected many at a time, so those of a function that writes into one buffer would all end up equal to the
+last. Each result is therefore copied, unless it is provably fresh. Small arrays and plain containers are simply copied,
+which is quicker than a proof. For the rest, the proof is that every reference to each part is the result's own.
 """
 
 from __future__ import annotations
 
+import array
+import copy
+import datetime
+import gc
+import io
+import mmap
+import numbers
+import re
 import sys
-from typing import Any
+import types
+import weakref
+from collections.abc import Callable, Collection
+from enum import Enum, auto
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.formats.columns.trees import is_tensor, leaves
+from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.trees import copy_arrays
 
-_MUTABLE = (np.ndarray, list, dict)
-# A long list is data, whose first items stand for the rest.
-_LIST_ITEMS = 4
+SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None), *np.sctypeDict.values()} - {np.void})
+
+_SMALL_BYTES = 1 << 15
+# An input may refer to a whole graph of objects. What lies beyond these many is copied if it is returned.
+_MOST_LENT = 512
+_BASE_TYPE = 1 << 10
+_IMMUTABLE = (
+    *SCALARS,
+    *(numbers.Number, Enum, PurePath, range, re.Pattern, np.dtype, types.ModuleType),
+    *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo),
+)
+# What an array may be a view of, if all who can write there are to be known. NumPy's `DummyArray` is one too.
+_OWNERS = (np.ndarray, bytes, bytearray, memoryview, mmap.mmap, array.array)
 
 
-def is_kept_elsewhere(results: list[Any], element: Any) -> bool:
-    """Whether something besides `results` and the input `element` can change part of the last result."""
-    if not isinstance(results[-1], (*_MUTABLE, tuple)) and not is_tensor(results[-1]):
-        return False
-    given = {id(element)} | {id(part) for _, leaf in leaves(element) for part in (leaf, getattr(leaf, "base", None))}
-    return _shared(results, -1, given)
+class Loan(NamedTuple):
+    """The parts of a function's input, and how often each was referred to before the call. Both are by id."""
+
+    parts: dict[int, Any]
+    references: dict[int, int]
 
 
-def _shared(holder: Any, key: Any, given: set[int]) -> bool:
-    references, value = _references(holder, key), holder[key]
-    if id(value) in given:
-        return False
-    if (isinstance(value, _MUTABLE) or is_tensor(value)) and references > _ONLY_HOLDER:
+NO_LOAN = Loan({}, {})
+
+
+def secured(box: list[Any], lent: Loan = NO_LOAN) -> Any:
+    """The one result in `box`, with a copy of each part that something else could change.
+
+    The box stands in for a variable, which would count as something else.
+    """
+    try:
+        return _rebuilt(box[0], _refuse)
+    except _TooDear:
+        pass
+    exposed = _exposed(box, lent)
+    return _rebuilt(box[0], lambda leaf: _copy_if(exposed, leaf)) if exposed else box[0]
+
+
+def loan(box: list[Any]) -> Loan:
+    """Taken of the one input in `box` before a call, it lets the function return parts or views of that uncopied."""
+    parts = _walk(box, most=_MOST_LENT)[0]
+    references = dict(zip(parts, map(sys.getrefcount, parts.values()), strict=True))
+    if parts:
+        references[id(box[0])] -= 1
+    return Loan(parts, references)
+
+
+def is_dear_to_copy(value: Any) -> bool:
+    try:
+        _rebuilt(value, _refuse)
+    except _TooDear:
         return True
-    if isinstance(value, np.ndarray):
-        # A view refers to its base, and the list made here does too.
-        writable_base = isinstance(value.base, np.ndarray | bytearray) and id(value.base) not in given
-        return writable_base and value.flags.writeable and _references_to([value.base]) > _ONLY_HOLDER + 1
-    count = len(value) if isinstance(value, tuple) else min(len(value), _LIST_ITEMS) if type(value) is list else 0
-    keys = value if type(value) is dict else range(count)
-    return any(_shared(value, inner, given) for inner in keys)
+    return False
 
 
-def _references(holder: Any, key: Any) -> int:
-    return sys.getrefcount(holder[key])
+class _TooDear(Exception):
+    pass
 
 
-def _references_to(box: list[Any]) -> int:
-    return _references(box, 0)
+def _refuse(leaf: Any) -> Any:
+    raise _TooDear
+
+
+def _rebuilt(value: Any, dear: Callable[[Any], Any]) -> Any:
+    """A copy of the plain containers and small arrays, with `dear(leaf)` for each other leaf that can change."""
+    kind = type(value)
+    if kind is np.ndarray:
+        small = value.nbytes < _SMALL_BYTES and not value.dtype.hasobject
+        return value.copy("K") if small or _holds_scalars(value) else dear(value)
+    if kind is dict:
+        return {key: item if type(item) in SCALARS else _rebuilt(item, dear) for key, item in value.items()}
+    if kind is tuple:
+        return tuple([item if type(item) in SCALARS else _rebuilt(item, dear) for item in value])
+    if kind is list:
+        return value.copy() if SCALARS.issuperset(map(type, value)) else [_rebuilt(item, dear) for item in value]
+    role = _role(kind)
+    if role is _Role.CONSTANT:
+        return value
+    if role is _Role.NAMEDTUPLE:
+        return tuple.__new__(kind, [_rebuilt(item, dear) for item in value])
+    if role is _Role.OPAQUE:
+        return _deep_copy(value, {})
+    if role is _Role.TENSOR and _is_plain_tensor(value) and value.nbytes < _SMALL_BYTES:
+        return value.clone()
+    return dear(value)
+
+
+def _holds_scalars(value: Any) -> bool:
+    return bool(value.dtype.kind == "O" and SCALARS.issuperset(map(type, value.flat)))
+
+
+class _Role(Enum):
+    # It cannot change, or is not data: a function, a model, an open file.
+    CONSTANT = auto()
+    ARRAY = auto()
+    TENSOR = auto()
+    IMAGE = auto()
+    NAMEDTUPLE = auto()
+    # It may be a view of memory that cannot be traced, or has its own idea of a copy.
+    OPAQUE = auto()
+    OBJECT = auto()
+
+
+@lru_cache(1024)
+def _role(kind: type) -> _Role:
+    def has(*names: str) -> bool:
+        return any(name in vars(base) for base in kind.__mro__ for name in names)
+
+    if issubclass(kind, np.ndarray | np.void):
+        return _Role.ARRAY
+    if issubclass(kind, _IMMUTABLE) or (has("__call__", "__next__", "__del__") and kind is not io.BytesIO):
+        return _Role.CONSTANT
+    if has("untyped_storage"):
+        return _Role.TENSOR
+    if has("getbands"):
+        return _Role.IMAGE
+    if issubclass(kind, tuple) and has("_fields") and not has("__dict__"):
+        return _Role.NAMEDTUPLE
+    traceable = issubclass(kind, (*_OWNERS, Ragged))
+    return _Role.OPAQUE if has("__deepcopy__", "__array__", "_b_base_") and not traceable else _Role.OBJECT
+
+
+def _walk(box: list[Any], lent: Collection[int] = (), most: int = sys.maxsize) -> tuple[dict[int, Any], dict[int, int]]:
+    """The parts of what is in `box` that can change, and how often they and the box refer to each, by id.
+
+    References from one lent part to another were there before the call, and are left out.
+    """
+    parts: dict[int, Any] = {}
+    references: dict[int, int] = {}
+    holders = [box]
+    for holder in holders:
+        is_lent = id(holder) in lent
+        for part in _held_by(holder):
+            if type(part) in SCALARS or _role(type(part)) is _Role.CONSTANT:
+                continue
+            if (key := id(part)) not in parts:
+                if len(parts) == most:
+                    return parts, references
+                parts[key], references[key] = part, 0
+                holders.append(part)
+            references[key] += not (is_lent and key in lent)
+    return parts, references
+
+
+def _held_by(value: Any) -> list[Any]:
+    role = _role(type(value))
+    if role is _Role.ARRAY:
+        if _is_read_only_map(value):
+            return []
+        owns_objects = value.base is None and value.dtype.kind == "O"
+        return [value.base, *(value.flat if owns_objects else ()), *gc.get_referents(value)]
+    if role is _Role.TENSOR:
+        return [value._base]
+    return [] if role is _Role.OPAQUE else gc.get_referents(value)
+
+
+def _exposed(box: list[Any], lent: Loan) -> set[int]:
+    """The ids of the parts that can be reached, or whose memory can be, from outside the result."""
+    parts, known = _walk(box, lent.parts)
+    counts = list(map(sys.getrefcount, parts.values()))
+    held = [
+        part
+        for (key, part), count in zip(parts.items(), counts, strict=True)
+        if count - known[key] > (lent.references[key] + 1 if key in lent.parts else _ONLY_LISTED)
+        or weakref.getweakrefcount(part)
+        or _has_foreign_memory(part, parts, key in lent.parts)
+    ]
+    return set(_walk(held)[0]) if held else set()
+
+
+def _has_foreign_memory(part: Any, parts: dict[int, Any], is_lent: bool) -> bool:
+    """Whether it can be written to in a way that the references to it do not show."""
+    role = _role(type(part))
+    if role is _Role.ARRAY:
+        base = part.base
+        if base is None:
+            return not (is_lent or part.flags.owndata)
+        return not (is_lent or isinstance(base, _OWNERS) or type(base).__name__ == "DummyArray")
+    if role is _Role.TENSOR:
+        return not _owns_its_storage(part, parts, is_lent)
+    if role is _Role.IMAGE:
+        # Pillow marks an image over another's buffer as it does a file that is not loaded yet.
+        return bool(not is_lent and part.readonly and not hasattr(part, "fp"))
+    return role is _Role.OPAQUE or (type(part) is memoryview and part.obj is None)
+
+
+def _owns_its_storage(tensor: Any, parts: dict[int, Any], is_lent: bool) -> bool:
+    if not _is_plain_tensor(tensor):
+        return False
+    box = [tensor.untyped_storage()]
+    users = sum(
+        _role(type(part)) is _Role.TENSOR and _is_plain_tensor(part) and part.untyped_storage() is box[0]
+        for part in parts.values()
+    )
+    # A storage that NumPy or a buffer shares cannot be resized. Its Python object is one more user.
+    return bool(
+        (is_lent or box[0].resizable())
+        and sys.modules["torch"]._C._storage_Use_Count(box[0]._cdata) == users + 1
+        and sys.getrefcount(box[0]) <= _unheld_storage()
+    )
+
+
+@lru_cache(1)
+def _unheld_storage() -> int:
+    tensor = sys.modules["torch"].empty(1, device="cpu")
+    box = [tensor.untyped_storage()]
+    return sys.getrefcount(box[0])
+
+
+def _is_plain_tensor(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and not tensor.requires_grad
+    )
+
+
+def _is_read_only_map(value: Any) -> bool:
+    """It shows a file, which may be far larger than memory."""
+    return isinstance(value, np.memmap) and value.mode == "r"
+
+
+def _copy_if(exposed: set[int], leaf: Any) -> Any:
+    if exposed.isdisjoint(_walk([leaf])[0]):
+        return leaf
+    copies: dict[int, Any] = {}
+    _copy_special_parts(leaf, copies)
+    return _deep_copy(leaf, copies)
+
+
+def _copy_special_parts(value: Any, copies: dict[int, Any]) -> None:
+    """Fills in, by id, what a deep copy would refuse or get wrong. Of a tensor, it would take all that is viewed."""
+    seen, waiting = set(), [value]
+    while waiting:
+        if id(part := waiting.pop()) in seen or type(part) in SCALARS:
+            continue
+        seen.add(id(part))
+        role = _role(type(part))
+        if role is _Role.CONSTANT or _is_read_only_map(part) or _is_marker(part):
+            copies[id(part)] = part
+        elif role is _Role.TENSOR:
+            copies[id(part)] = copy_arrays(part)
+        elif type(part) is memoryview:
+            copies[id(part)] = (
+                np.array(part).data if part.format != "B" or part.ndim != 1 else memoryview(bytearray(part))
+            )
+        elif type(part) is mmap.mmap and not part.closed:
+            copies[id(part)] = own = mmap.mmap(-1, len(part))
+            own[:] = part
+        elif role is not _Role.ARRAY:
+            waiting += _held_by(part)
+        elif part.dtype.kind == "O":
+            waiting += part.flat
+
+
+def _is_marker(value: Any) -> bool:
+    """An object without contents, which is told by `is`."""
+    kind: Any = type(value)
+    # A lock looks as empty, but its class cannot be derived from.
+    return bool(kind.__new__ is object.__new__ and kind.__flags__ & _BASE_TYPE and object.__getstate__(value) is None)
+
+
+def _deep_copy(value: Any, copies: dict[int, Any]) -> Any:
+    try:
+        return copy.deepcopy(value, copies)
+    except Exception:
+        # It holds a lock or a connection, as a future does, and a copy would not be the same thing.
+        return value
 
 
 # How much counting itself adds differs between Python versions.
-_ONLY_HOLDER = _references_to([[]])
+_ONLY_LISTED = next(map(sys.getrefcount, {0: object()}.values()))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
-from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, join_results
-from feedline.formats.columns.trees import copy_arrays
+from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StructBlock, join_results
 from feedline.formats.errors import CheckpointError, InvalidArgumentError, WorkerError
-from feedline.iterators.runtime.aliasing import is_kept_elsewhere
+from feedline.iterators.runtime.aliasing import NO_LOAN, SCALARS, is_dear_to_copy, loan, secured
 
 # The results of the rows before the first that failed, and that row's error.
 Outcome = tuple[Block, Exception | None]
@@ -71,48 +70,59 @@ class EachElement:
     function: Callable[..., Any]
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
-        results: list[Any] = []
         block = block.resolve()
-        in_columns = False
-        if isinstance(block, StructBlock) and block.branch.kind is tuple:
-            in_columns = True
-            elements: Iterator[Any] = zip(*map(_one_by_one, block.children), strict=True)
-        else:
-            elements = _one_by_one(block)
-        try:
-            function = first_call(self.function, results, next(elements))
-            if in_columns:
-                for arguments in elements:
-                    results.append(function(*arguments))
-            elif isinstance(block, StringBlock) or (isinstance(block, ArrayBlock) and block.array.dtype.kind != "O"):
-                for element in elements:
-                    results.append(function(element))
+        if _is_numbers(block):
+            return _call_on_scalars(self.function, _numbers(block))
+        if isinstance(block, StringBlock):
+            return _call_on_scalars(self.function, block.elements())
+        if isinstance(block, StructBlock) and block.branch.kind is tuple and all(map(_is_numbers, block.children)):
+            return call_each(self.function, zip(*map(_numbers, block.children), strict=True), lends=False)
+        elements = block.elements()
+        return call_each(self.function, elements, lends=is_dear_to_copy(elements[0]))
+
+
+def _is_numbers(block: Block) -> bool:
+    return isinstance(block, ArrayBlock) and block.array.ndim == 1 and block.array.dtype.kind in "biuf"
+
+
+def _numbers(block: Block) -> Iterator[Any]:
+    """They are made as they are needed, each in the memory that the last has left."""
+    return block.columns()[0].flat
+
+
+def call_each(function: Callable[..., Any], elements: Iterable[Any], *, lends: bool) -> Outcome:
+    """With `lends`, each call costs a little more, and large parts of an element may be returned uncopied."""
+    results: list[Any] = []
+    try:
+        for element in elements:
+            lent = loan([element]) if lends else NO_LOAN
+            box = [function(*element) if type(element) is tuple else function(element)]
+            results.append(box[0] if type(box[0]) in SCALARS else secured(box, lent))
+    except Exception as error:
+        return ListBlock(results), not_the_end(error)
+    return ListBlock(results), None
+
+
+def _call_on_scalars(function: Callable[[Any], Any], elements: Iterable[Any]) -> Outcome:
+    """`call_each` for the lightest maps, where each step of the loop shows."""
+    results: list[Any] = []
+    scalar = None
+    try:
+        for element in elements:
+            result = function(element)
+            if type(result) is scalar:
+                results.append(result)
             else:
-                for element in elements:
-                    results.append(function(*element) if type(element) is tuple else function(element))
-        except Exception as error:
-            return ListBlock(results), not_the_end(error)
-        return ListBlock(results), None
+                scalar = type(result) if type(result) in SCALARS else None
+                box, result = [result], None
+                results.append(secured(box))
+    except Exception as error:
+        return ListBlock(results), not_the_end(error)
+    return ListBlock(results), None
 
 
-def _one_by_one(block: Block) -> Iterator[Any]:
-    """Numbers are made as they are needed, each in the memory that the last has left."""
-    if isinstance(block, ArrayBlock) and block.array.ndim == 1 and block.array.dtype.kind in "biuf":
-        return block.array.flat
-    return iter(block.elements())
-
-
-def first_call(function: Callable[..., Any], results: list[Any], element: Any, *more: Any) -> Callable[..., Any]:
-    """Appends the result for a block's first element, and returns the function to call for the others."""
-    results.append(call_with(function, element, *more))
-    if not is_kept_elsewhere(results, element):
-        return function
-    results[-1] = copy_arrays(results[-1])
-    return lambda *arguments: copy_arrays(function(*arguments))
-
-
-def call_with(function: Callable[..., Any], element: Any, *more: Any) -> Any:
-    return function(*element, *more) if type(element) is tuple else function(element, *more)
+def call_with(function: Callable[..., Any], element: Any) -> Any:
+    return function(*element) if type(element) is tuple else function(element)
 
 
 def resumable_loop(iterator: Iterator[Any]) -> Iterator[Any]:
