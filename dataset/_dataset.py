@@ -51,7 +51,7 @@ from feedline.iterators.initializable import InitializableIterator
 from feedline.iterators.iterator import Iterator
 from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.plans.kinds import refreshed
-from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node, walk
+from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node, checked_length, walk
 from feedline.iterators.plans.placeholders import Placeholder, build_or_defer, fed_separately
 from feedline.iterators.plans.prose import as_written
 from feedline.iterators.plans.random_keys import seed_argument
@@ -110,7 +110,7 @@ class Dataset(Described, Generic[T_co]):
 
     @staticmethod
     def from_tensor_slices(tensors: Any, *, name: str | None = None) -> Dataset[Any]:
-        """The slices of axis 0 of every leaf. Arrays and memory maps are not copied up front.
+        """The slices of axis 0 of every leaf. Arrays, memory maps, and HDF5 and Zarr arrays are not copied up front.
 
         >>> [(x.tolist(), label) for x, label in fl.Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"]))]
         [([1, 2], 'a'), ([3, 4], 'b')]
@@ -229,7 +229,7 @@ class Dataset(Described, Generic[T_co]):
         """Like `map`, with one more argument: an `np.random.Generator` of that element's own.
 
         >>> noisy = fl.Dataset.range(3).random_map(lambda x, rng: x + rng.normal(), seed=0)
-        >>> list(noisy) == list(noisy) != list(noisy.with_epoch(1))
+        >>> list(noisy) == list(noisy.with_epoch(0)) != list(noisy.with_epoch(1))
         True
         """
         return self._then("random_map", make_random_map, map_func, seed, num_parallel_calls, executor)
@@ -512,7 +512,7 @@ class Dataset(Described, Generic[T_co]):
     def reduce(self, initial_state: U, reduce_func: Callable[[U, T_co], U], *, name: str | None = None) -> U:
         """Runs the dataset, and returns the last of `state = reduce_func(state, element)`."""
         state, step = copy_values(initial_state), function("reduce_func", reduce_func)
-        if self._plan.endless() and self.cardinality() == INFINITE:
+        if self._plan.endless() and self._plan.cardinality() == INFINITE:
             raise InvalidArgumentError("reduce would never end on an endless dataset. Use take first.")
         with self._elements() as elements:
             try:
@@ -558,7 +558,7 @@ class Dataset(Described, Generic[T_co]):
 
     def cardinality(self) -> int:
         """The number of elements, `fl.INFINITE` or `fl.UNKNOWN`. It reads no records."""
-        return refreshed(self._plan).cardinality()
+        return checked_length(refreshed(self._plan))
 
     def explain(self) -> str:
         """The plan as text: each stage as it will run, and what can be said of it without reading any data."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.formats.columns.blocks import Array, Block, Rows
 from feedline.formats.columns.packed import record_block
-from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.records.framing import Table
 from feedline.formats.records.parts import Part
 from feedline.formats.records.stream_format import Dropped, EnterableFormat, Findings, Found, Spans, resume_at
@@ -86,10 +86,18 @@ class FixedLengthFormat(EnterableFormat):
         if spare < 0:
             raise StreamDamage(f"the file is too short for footer_bytes={self.footer_bytes}")
         if spare:
-            raise StreamDamage(
-                f"only {spare:,} of its {size:,} bytes are there; the file is cut short, or record_bytes, "
-                "header_bytes, footer_bytes or compression_type is wrong"
-            )
+            raise StreamDamage(_partial_record(spare, size))
+
+
+def _partial_record(spare: int, size: int) -> str:
+    return (
+        f"only {spare:,} of its {size:,} bytes are there; the file is cut short, or record_bytes, header_bytes, "
+        "footer_bytes or compression_type is wrong"
+    )
+
+
+class PartialRecordError(DataLossError, TypeError):
+    """`list(ds)` asks for the length first, and goes on to read only after a `TypeError`."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,11 @@ class FixedFraming:
 
     def table(self, path: str, folder: str | None) -> Table:
         return _FixedTable(self.format, path)
+
+    def check_whole(self, path: str, table: Table) -> None:
+        size = self.format.record_bytes
+        if table.count and (last := int(table.spans(np.array([table.count - 1]), False)[1][0])) < size:
+            raise PartialRecordError(f"{path}, record {table.count}: {_partial_record(last, size)}")
 
     def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
         size = self.format.record_bytes

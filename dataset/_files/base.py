@@ -131,7 +131,7 @@ class FileDataset(Dataset[T_co]):
             record_spec = TensorSpec((), record_format.record_type)
         # Checkpoints hold this name, so a user's subclass does not change it.
         call = next(kind.__name__ for kind in type(self).__mro__ if FileDataset in kind.__bases__)
-        reading = Reading(call, record_format, record_spec, bool(options["with_keys"]), on_corrupt)
+        reading = Reading(call, record_format, record_spec, bool(options["with_keys"]), on_corrupt, "index" in options)
         reads = parallelism(options["num_parallel_reads"], name="num_parallel_reads").calls
         self._plan = Files(paths, reading, reads) if catalog is None else IndexedFiles(paths, reading, reads, catalog)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain
@@ -15,7 +14,8 @@ from feedline.formats.columns.sizes import size_of
 from feedline.formats.columns.to_arrow import arrow_column, has_untyped_part
 from feedline.formats.columns.trees import outline
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.storage.files import atomic_write
+from feedline.formats.storage.files import atomic_write, path_text
+from feedline.formats.storage.writing import spool_for
 from feedline.iterators.plans.nodes import INFINITE
 
 if TYPE_CHECKING:
@@ -28,11 +28,11 @@ _MISFITS = (TypeError, ValueError, OverflowError, pa.ArrowNotImplementedError)
 
 
 def write_parquet(dataset: Dataset[Any], path: Any) -> None:
-    if dataset.cardinality() == INFINITE:
+    if dataset._plan.cardinality() == INFINITE:
         raise InvalidArgumentError("write_parquet would never end, because the dataset is endless; use take first")
     with atomic_write(path) as file, dataset._elements() as elements, ExitStack() as resources:
         groups = _groups(elements)
-        schema, held = _settle_schema(groups, resources)
+        schema, held = _settle_schema(groups, resources, path_text(path))
         try:
             writer = resources.enter_context(pq.ParquetWriter(file, schema, write_page_checksum=True))
         except pa.ArrowNotImplementedError as error:
@@ -74,7 +74,7 @@ def _arrow_table(rows: list[Any], first: int) -> Any:
     return pa.table(columns)
 
 
-def _settle_schema(groups: Iterator[Any], resources: ExitStack) -> tuple[Any, Iterator[Any]]:
+def _settle_schema(groups: Iterator[Any], resources: ExitStack, path: str) -> tuple[Any, Iterator[Any]]:
     """The schema, and the groups that were read to find it. All but the last wait in a temporary file."""
     types: dict[str, Any] = {}
     sizes: list[int] = []
@@ -89,7 +89,7 @@ def _settle_schema(groups: Iterator[Any], resources: ExitStack) -> tuple[Any, It
         if not any(map(has_untyped_part, types.values())):
             last = [group]
             break
-        spill = spill or resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        spill = spill or resources.enter_context(spool_for(path))
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, group.schema) as stream:
             stream.write_table(group)

@@ -26,6 +26,7 @@ from feedline.formats.storage.files import (
     path_text,
     remove_file,
 )
+from feedline.formats.storage.writing import in_temporary_folder, naming
 from feedline.formats.tfrecord import TFRecordWriter
 from feedline.iterators.plans.nodes import INFINITE
 
@@ -42,7 +43,7 @@ def write_tfrecords(dataset: Dataset[Any], prefix: Any, num_shards: int, compres
         raise InvalidArgumentError(
             f"prefix must end in the start of a file's name, such as {add_suffix(prefix, 'train')}"
         )
-    if dataset.cardinality() == INFINITE:
+    if dataset._plan.cardinality() == INFINITE:
         raise InvalidArgumentError("Cannot write an endless dataset; use take, or give repeat a count")
     suffix = ".tfrecord" + usual_suffix(compression_type)
     paths = [add_suffix(prefix, f"-{shard:05}-of-{num_shards:05}{suffix}") for shard in range(num_shards)]
@@ -91,7 +92,13 @@ def _write_in_groups(records: Iterable[bytes], paths: list[str], compression: st
     """Deals the records to one temporary file for each group of shards, and then deals out each of those."""
     with tempfile.TemporaryDirectory(prefix="feedline-") as folder:
         spools = [os.path.join(folder, str(shard // _MAX_OPEN_SHARDS)) for shard in range(len(paths))]
-        _write_at_once(records, spools, None, [])
+        try:
+            _write_at_once(records, spools, None, [])
+        except OSError as error:
+            if error.filename not in spools:
+                raise
+            with naming(paths[spools.index(error.filename)], in_temporary_folder()):
+                raise
         for first in range(0, len(paths), _MAX_OPEN_SHARDS):
             with TFRecordDataset(spools[first], "", max_record_bytes=1 << 62)._elements() as group:
                 _write_at_once(group, paths[first : first + _MAX_OPEN_SHARDS], compression, finished)
@@ -100,7 +107,11 @@ def _write_in_groups(records: Iterable[bytes], paths: list[str], compression: st
 
 def _warn_of_older_shards(folder: str, stem: str, paths: list[str]) -> None:
     shard, ours = re.compile(re.escape(stem) + r"-\d+-of-\d+\.tfrecord"), set(map(base_name, paths))
-    if older := [name for name in list_folder(folder or ".") if shard.match(name) and name not in ours]:
+    if older := [
+        name
+        for name in list_folder(folder or ".")
+        if shard.match(name) and name not in ours and not name.endswith((".index", ".idx"))
+    ]:
         warnings.warn(
             f"Shards of an earlier write, such as {older[0]}, lie beside the new ones. A glob or the folder would read "
             "both; remove them.",

@@ -16,7 +16,7 @@ from feedline._sources.generator import FromGenerator
 from feedline._sources.range import Range
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.plans.nodes import Node
+from feedline.iterators.plans.nodes import Node, why_not_indexable
 
 
 class Order(NamedTuple):
@@ -98,7 +98,7 @@ def _check_dataset(order: Order) -> None:
     elif isinstance(dataset, Dataset):
         order.shuffled(dataset._plan, 0)
         if order.sampled and dataset._plan.random_access() is None:
-            raise InvalidArgumentError("A sampler needs an indexable Dataset. Open its files with index=True.")
+            raise InvalidArgumentError(f"A sampler needs an indexable Dataset, and {why_not_indexable(dataset._plan)}")
     elif not hasattr(dataset, "__getitem__") or not (order.sampled or hasattr(dataset, "__len__")):
         raise InvalidArgumentError(
             f"DataLoader needs a dataset with __len__ and __getitem__, which {type(dataset).__name__} lacks. "

@@ -12,10 +12,12 @@ from feedline.formats.columns.batching import LeafBatcher, dense_batches, make_b
 from feedline.formats.columns.blocks import Block, ListBlock, Rows
 from feedline.formats.columns.failures import first_failures, on_good_rows
 from feedline.formats.columns.padding import Padding
-from feedline.formats.columns.trees import leaves, map_leaves, with_leaves
+from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.trees import Path, leaves, map_leaves, with_leaves
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import INFINITE, Gather, Node, Operator, RandomAccess, node
 from feedline.iterators.plans.specs import TensorSpec, with_first_axis
+from feedline.iterators.probing import declared_spec
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.stream import Cursor, Stream
 from feedline.iterators.stages.batching import Batching
@@ -74,11 +76,37 @@ class Batch(Operator):
         return lambda positions: gather_by_owner((positions == count // self.size) * 1, positions, batches_at)
 
     def _batched(self, block: Block, size: int) -> Block:
-        return ListBlock(make_batches(block, size, self.batcher))
+        return ListBlock(make_batches(block, size, typing_empty_lists(self.batcher, self.input)))
 
 
 def _rows_of_batches(numbers: Rows, stride: int, size: int) -> Rows:
     return (numbers[:, None] * stride + np.arange(size)).ravel()
+
+
+def typing_empty_lists(batcher: LeafBatcher, source: Node) -> LeafBatcher:
+    """Gives the dtype that `source` declares to a batch of only empty lists, which has none of its own."""
+
+    def batches(block: Block, size: int, path: Path) -> list[Any]:
+        made = batcher(block, size, path)
+        if not isinstance(block, ListBlock):
+            return made
+        for number, batch in enumerate(made):
+            lists = block.items[number * size : (number + 1) * size] if batch.dtype == np.float64 else [None]
+            if all(type(item) is list and not item for item in lists):
+                made[number] = _retyped(batch, dict(leaves(declared_spec(source))).get(path))
+        return made
+
+    return batches
+
+
+def _retyped(batch: Any, spec: TensorSpec | None) -> Any:
+    """Padding other than zeros has decided the dtype already."""
+    if spec is None:
+        return batch
+    dtype = spec.dtype if isinstance(spec.dtype, np.dtype) else np.dtype(object)
+    if isinstance(batch, Ragged):
+        return Ragged(np.empty(0, dtype), batch.offsets)
+    return batch if batch.any() or (batch.size and dtype.kind == "O") else batch.astype(dtype)
 
 
 def padded_spec(spec: Any, padding: Padding) -> Any:

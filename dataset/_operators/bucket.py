@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
 
-from feedline._operators.batch import padded_spec
+from feedline._operators.batch import padded_spec, typing_empty_lists
 from feedline._operators.grouping import Grouping
 from feedline._operators.order_checks import warn_if_shards_go_uneven
 from feedline.formats.arguments import function, integer
@@ -77,7 +77,7 @@ class Bucket(Grouping):
 
         def batch(bucket: int, elements: list[Any]) -> Any:
             if bucket not in batchers:
-                batchers[bucket] = self._batcher(bucket, elements[0])
+                batchers[bucket] = typing_empty_lists(self._batcher(bucket, elements[0]), self.input)
             return make_batches(ListBlock(elements), len(elements), batchers[bucket])[0]
 
         return batch

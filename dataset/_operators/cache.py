@@ -71,7 +71,8 @@ class Cache(Replaying):
         return FileStore(self.filename, partial(self._keys, rest))
 
     def _keys(self, rest: tuple[Any, ...]) -> Iterator[str]:
-        yield repr((fingerprint(all_settings(self.input), {}), *rest))
+        newer = filter(None, (stage.newer_content_key() for stage in stages(self.input)))
+        yield repr((fingerprint(all_settings(self.input), {}), *rest, *newer))
         yield repr((version1_cache_lines(self.input), *rest))
 
     def __reduce__(self) -> tuple[Callable[..., Node], tuple[Any, ...]]:

@@ -9,7 +9,7 @@ from feedline._operators.shuffle import Reorder, Shuffle
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, RandomAccess, node
+from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, RandomAccess, checked_length, node, why_not_indexable
 from feedline.iterators.plans.permutation import Permutation
 from feedline.iterators.plans.placeholders import placeholders_of
 from feedline.iterators.plans.random_keys import Unseeded, seed_argument
@@ -21,10 +21,10 @@ from feedline.iterators.stages.indexed import Gathered
 class Permute(Reorder):
     def __post_init__(self) -> None:
         if not placeholders_of(self.input) and (self.input.random_access() is None or self.input.endless()):
+            endless = "it is endless. Shuffle before repeat, or after take."
             raise InvalidArgumentError(
                 "shuffle() with no buffer_size permutes the whole dataset, so that must be finite and indexable, and "
-                f"after {self.input.name} it is not. Open files with index=True and shuffle before repeat, filter or "
-                "interleave; or give a buffer_size."
+                f"{endless if self.input.random_access() else why_not_indexable(self.input)} Or give a buffer_size."
             )
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
@@ -35,7 +35,7 @@ class Permute(Reorder):
 
     def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         gather = context.gatherer(self.input, resources)
-        permutation = Permutation(context.key(self, "permute"), self.input.cardinality())
+        permutation = Permutation(context.key(self, "permute"), checked_length(self.input))
         return lambda positions: gather(permutation(positions))
 
 

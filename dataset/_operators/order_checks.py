@@ -55,23 +55,39 @@ def warn_if_shards_go_uneven(plan: Node, call: str) -> None:
         )
 
 
-# Counted on the shuffle, since loops often build the end of a pipeline anew in each epoch.
+# Counted on the random stage, since loops often build the end of a pipeline anew in each epoch.
 _plays: WeakKeyDictionary[Node, Counter[object]] = WeakKeyDictionary()
 
 
 def warn_if_replayed(plan: Node) -> None:
     """Called when a plain iterator reads `plan` from its start, for more than a peek."""
-    varying = [(stage, reordering) for stage, reordering in _reorderings(plan) if reordering.varies]
-    if not varying or any(reordering.unseeded for _, reordering in varying):
+    unfrozen = [(stage, drawn) for stage in _unfrozen(plan) if (drawn := stage.randomness()) and not drawn.for_children]
+    repeating = [(stage, drawn) for stage, drawn in unfrozen if drawn.varies and not _has_fresh_order(stage)]
+    orders = [] if _has_fresh_order(plan) else [stage for stage, drawn in repeating if drawn.reorders]
+    draws = [stage for stage, drawn in repeating if not drawn.reorders and not drawn.unseeded]
+    if not orders + draws:
         return
-    plays = _plays.setdefault(varying[0][0], Counter())
+    plays = _plays.setdefault((orders + draws)[0], Counter())
     shape = (tuple(stage.name for stage in walk(plan)), shards_in(plan))
     plays[shape] += 1
     if plays[shape] == 2:
+        same = "gives the same order" if orders else f"{draws[0].name} makes the same draws for each element"
         _warn(
-            "This seeded dataset is being read from its start again, and gives the same order again. For a new order "
-            "in each epoch, iterate over ds.with_epoch(epoch), or keep one iterator and call its next_epoch()."
+            f"This seeded dataset is being read from its start again, and {same} again. For "
+            f"{'a new order' if orders else 'new draws'} in each epoch, iterate over ds.with_epoch(epoch), or keep one "
+            "iterator and call its next_epoch()."
         )
+
+
+def warn_of_only_none(stage: Node) -> None:
+    _warn(
+        f"The predicate of {stage.name}({stage.details()['function']}) has returned None for every element, so none is "
+        "kept. If it lacks a return statement, add one. If None is meant, as from re.match, return bool() of it."
+    )
+
+
+def _has_fresh_order(plan: Node) -> bool:
+    return any(order.varies and order.unseeded for _, order in _reorderings(plan))
 
 
 def _unfrozen(plan: Node) -> Iterator[Node]:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline.formats.columns.blocks import Block, ListBlock, StructBlock
-from feedline.formats.columns.trees import copy_values
+from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.trees import copy_values, is_tensor
 from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.pickling import content_checksum, is_library_data
 from feedline.iterators.checkpoints.json_values import decode_value, encode_value, with_types_of
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import OneToOne, SavesValues
@@ -32,7 +38,9 @@ class Scan(SavesValues, OneToOne):
         return {"function": function_name(self.function)}
 
     def content_key(self) -> str:
-        return repr(self.initial_state)
+        return repr(self.initial_state) + "".join(
+            f" #{content_checksum(part)}" for part in _abridged(self.initial_state)
+        )
 
     def spec(self) -> Any:
         return probe_spec(self)
@@ -41,6 +49,24 @@ class Scan(SavesValues, OneToOne):
         saved, state = ScanCursor(*cursor or ()), self.initial_state
         stepper = _Stepper(self.function, state if cursor is None else with_types_of(state, decode_value(saved.state)))
         return _Scanning(context.scope, Calls(context, self, saved.input, lambda _: Dispatcher(context, self, stepper)))
+
+
+def _abridged(state: Any) -> Iterator[Any]:
+    """The arrays in `state` of which `repr` leaves out values or digits."""
+    if isinstance(state, np.ndarray):
+        shown = repr(state)
+        with np.printoptions(floatmode="unique"):
+            if "..." in shown or shown != repr(state) or state.dtype.kind == "O":
+                yield state
+    elif is_library_data(state) or isinstance(state, Ragged):
+        # Tensors are shown to four places.
+        if "..." in repr(state) or not is_tensor(state) or not bool((state.double() * 16 % 1 == 0).all()):
+            yield state
+    elif isinstance(state, Mapping | tuple | list | deque):
+        for part in state.values() if isinstance(state, Mapping) else state:
+            yield from _abridged(part)
+    elif is_dataclass(state):
+        yield from _abridged([getattr(state, field.name) for field in fields(state)])
 
 
 class ScanCursor(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline._operators.filter import Truth
+from feedline._operators.order_checks import warn_of_only_none
 from feedline.formats.arguments import integer
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import INFINITE, Node, Operator, RandomAccess, node
@@ -22,6 +23,11 @@ class Take(Operator):
 
     def settings(self) -> dict[str, Any]:
         return {"count": self.count}
+
+    def check_length(self) -> None:
+        # Taking fewer is how to leave out a partial last record.
+        if self.cardinality() == self.input.cardinality():
+            super().check_length()
 
     def cardinality(self) -> int:
         available = self.input.cardinality() if self.count else 0
@@ -61,17 +67,21 @@ class TakeWhile(Operator):
         return {"function": function_name(self.predicate)}
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return _TakingWhile(context.scope, paired_calls(context, self, cursor, Truth(self.predicate)))
+        return _TakingWhile(context, self, cursor)
 
 
 class _TakingWhile(Relay):
-    _refused = False
+    def __init__(self, context: Context, stage: TakeWhile, cursor: Cursor) -> None:
+        super().__init__(context.scope, paired_calls(context, stage, cursor, Truth(stage.predicate)))
+        self._stage, self._refused = stage, False
 
     def _produce(self, limit: int) -> Output | None:
         if self._refused or (chunk := self._upstream.read(limit)) is None:
             return None
         elements, verdicts = unpair(chunk.block)
-        count = [*verdicts.elements(), False].index(False)
+        if not chunk.start and verdicts.elements()[0] is None:
+            warn_of_only_none(self._stage)
+        count = [*map(bool, verdicts.elements()), False].index(False)
         self._refused = count < len(elements)
         return (elements.slice(0, count), chunk.mark) if count else None
 

@@ -141,7 +141,7 @@ class Diagnosis:
         elif isinstance(stage, Batch):
             yield Advice("rewrite", "Batching copies every byte. Keep elements small until then: cast after batch.")
         elif isinstance(stage, Shuffle):
-            yield Advice("rewrite", "Shuffle records before decoding them, or use index=True and no buffer_size.")
+            yield Advice("rewrite", "Shuffle records before decoding them, or shuffle() an indexable source.")
         elif isinstance(stage, Impure) or "function" in stage.details():
             change = "processes" if self.cause == "python" else "threads"
             text = f"{stage.name} runs on one thread. Move its slow work to a map, which can run in {change}."

@@ -34,6 +34,7 @@ class Reading(NamedTuple):
     record_spec: Any
     with_keys: bool
     on_corrupt: str
+    takes_index: bool = False
 
     def element_spec(self, record_spec: Any) -> Any:
         return (TensorSpec((), str), record_spec) if self.with_keys else record_spec
@@ -61,6 +62,12 @@ class Files(Operator, Source):
         if self.reading.record_spec is None:
             return probe_spec(self)
         return self.reading.element_spec(self.reading.record_spec)
+
+    def indexing_advice(self) -> str:
+        if not self.reading.takes_index:
+            return "Write the records to a format that has it, as with write_tfrecords."
+        without = "" if self.reading.on_corrupt == "error" else ' and without on_corrupt="skip"'
+        return f"Open uncompressed files with index=True{without}."
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         return self.overlapped(context, lambda within: self._records(within, cursor))

@@ -48,6 +48,9 @@ class FromGenerator(Impure):
     def content_key(self) -> str:
         return repr(list(map(content_checksum, self.arguments)))
 
+    def newer_content_key(self) -> str:
+        return "" if self.signature is None else repr(self.signature)
+
     def spec(self) -> Any:
         return probe_spec(self) if self.signature is None else self.signature
 
@@ -170,7 +173,7 @@ def _conformed_leaf(value: Any, spec: TensorSpec, path: Path) -> Any:
             if cast is array or spec.dtype.kind not in "biu" or (cast == array).all():
                 return cast[()]
     elif all(isinstance(item, str | bytes) for item in array.flat):
-        return array[()]
+        return array.astype(object, copy=False)[()]
     raise InvalidArgumentError(f"The generator's {describe_path(path)} is {value!r:.80}, which does not fit {spec}")
 
 

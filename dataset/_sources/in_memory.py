@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.formats.columns.blocks import ArrayBlock, KeptBlock
+from feedline.formats.columns.blocks import ArrayBlock, Block, KeptBlock, StructBlock
 from feedline.formats.columns.dataframes import frame_columns
-from feedline.formats.columns.stacking import UnevenListError, as_array
-from feedline.formats.columns.trees import describe_path, leaves, map_leaves
+from feedline.formats.columns.stacking import UnevenListError, as_array, lacks_numpy_dtype
+from feedline.formats.columns.stored_arrays import StoredArray, StoredBlock, stored_array
+from feedline.formats.columns.trees import describe_path, is_tensor, leaves, map_leaves
 from feedline.formats.columns.unbatching import rows_of
 from feedline.formats.errors import InvalidArgumentError
-from feedline.formats.pickling import dumps
+from feedline.formats.pickling import array_checksum, content_checksum, dumps
 from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.specs import spec_of, without_first_axis
 from feedline.iterators.stages.in_memory import InMemory
@@ -33,11 +34,16 @@ class Tensors(InMemory):
     def content_key(self) -> str:
         checksum = 0
         for _, leaf in leaves(self.data):
-            plain = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc" and leaf.ndim
-            for part in np.array_split(leaf, leaf.nbytes // (1 << 24) + 1) if plain else [leaf]:
-                content = part.dtype.str.encode() + part.tobytes() if plain else _unshared_pickle(part)
-                checksum = zlib.crc32(content, checksum)
+            if isinstance(leaf, np.ndarray | StoredArray) and leaf.dtype.kind in "biufc" and leaf.shape:
+                checksum = array_checksum(leaf, checksum)
+            else:
+                checksum = zlib.crc32(_unshared_pickle(leaf[:] if isinstance(leaf, StoredArray) else leaf), checksum)
         return str(checksum)
+
+    def newer_content_key(self) -> str:
+        # The checksum goes by the order of the keys, and the settings by their names.
+        paths = [describe_path(path) for path, _ in leaves(self.data)]
+        return "" if paths == sorted(paths) else repr(paths)
 
     def spec(self) -> Any:
         return spec_of(self.data, sizes_hold=True)
@@ -53,20 +59,31 @@ class Slices(Tensors):
     def spec(self) -> Any:
         return map_leaves(_row_spec, self.data)
 
+    def whole(self) -> Block | None:
+        return None if _is_stored(self.block) else self.block
+
     def __reduce__(self) -> tuple[Callable[[Any], Node], tuple[Any]]:
         return (make_slices, (self.data,))
 
 
+def _is_stored(block: Block) -> bool:
+    return any(map(_is_stored, block.children)) if isinstance(block, StructBlock) else isinstance(block, StoredBlock)
+
+
 def _row_spec(column: Any) -> Any:
     """The items of an object array may be anything, so the first one speaks for them."""
+    column = column[:1] if isinstance(column, StoredArray) else column
     if isinstance(column, np.ndarray) and column.dtype.kind == "O" and column.ndim == 1 and len(column):
         return spec_of(column[0], sizes_hold=False)
     return without_first_axis(spec_of(column, sizes_hold=True))
 
 
 def _unshared_pickle(value: Any) -> bytes:
+    if is_tensor(value) or stored_array(value) is not None:
+        # Its pickle holds an address or a path.
+        return str(content_checksum(value)).encode()
     strings = isinstance(value, np.ndarray) and {str, bytes}.issuperset(map(type, value.flat))
-    return repr(value.tolist()).encode("utf-8", "surrogatepass") if strings else dumps(value)
+    return repr(value.tolist()).encode("utf-8", "surrogatepass") if strings else dumps(value, views_by_path=False)
 
 
 def make_tensors(tensors: Any) -> Node:
@@ -86,7 +103,10 @@ def _sliceable(leaf: Any) -> Any:
         return _array_of(list(leaf))
     if not isinstance(leaf, np.ndarray) and (columns := frame_columns(leaf)) is not None:
         return columns
-    return leaf if isinstance(leaf, np.memmap) or not hasattr(leaf, "__array__") else as_array(leaf)
+    if (stored := stored_array(leaf)) is not None:
+        return stored
+    stays = isinstance(leaf, np.memmap) or not hasattr(leaf, "__array__") or lacks_numpy_dtype(leaf)
+    return leaf if stays else as_array(leaf)
 
 
 def _array_of(items: list[Any]) -> Any:

@@ -42,10 +42,21 @@ class IndexedFiles(Files):
         plain = not isinstance(framing, FixedFraming) or all(map(framing.format.is_plain, self._paths(names)))
         return RandomAccess(self._gatherer) if plain else None
 
+    def indexing_advice(self) -> str:
+        if self.reading.on_corrupt != "error":
+            return 'Leave out on_corrupt="skip".'
+        return "Give it a plain list of uncompressed files."
+
     def cardinality(self) -> int:
         if self.random_access() is None:
             return UNKNOWN
         return sum(table.count for table in self.catalog.tables(self._paths(_in_any_order(self.input))))
+
+    def check_length(self) -> None:
+        if isinstance(self.catalog.framing, FixedFraming) and self.random_access():
+            paths = self._paths(_in_any_order(self.input))
+            for path, table in zip(paths, self.catalog.tables(paths), strict=True):
+                self.catalog.framing.check_whole(path, table)
 
     def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         paths = self._paths(self.input, context)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from feedline._operators.full_shuffle import Permute
-from feedline.formats.columns.blocks import StringBlock, object_array
+from feedline.formats.columns.blocks import Block, Rows, StringBlock, object_array
+from feedline.formats.columns.origins import Listing
 from feedline.formats.storage.files import expand_paths, file_versions, path_text
 from feedline.formats.storage.urls import revealed
 from feedline.iterators.plans.kinds import FileList
@@ -23,6 +26,16 @@ class Paths(InMemory, FileList):
     @cached_property
     def paths(self) -> list[str]:
         return [path_text(path) for path in self.block.elements()]
+
+    @cached_property
+    def _listing(self) -> Listing:
+        return Listing(self.paths)
+
+    def rows_at(self, positions: Rows) -> Block:
+        return self.block.take(positions).located(self._listing.origins(positions))
+
+    def whole(self) -> Block | None:
+        return self.rows_at(np.arange(len(self.block)))
 
     def spec(self) -> Any:
         return TensorSpec((), str)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from feedline.formats.columns.blocks import (
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.stacking import (
     as_array,
+    as_torch_batch,
     check_leaves,
     common_dtype,
     stack,
@@ -103,7 +105,7 @@ def dense_batches(block: Block, size: int, path: Path) -> list[Any]:
         array = block.columns()[0]
         return [array[start : start + size].copy() for start in starts]
     values = leaf_values(block, path)
-    batches = [stack(values[start : start + size], path) for start in starts]
+    batches = [as_torch_batch(values[start : start + size], partial(stack, path=path)) for start in starts]
     return [own_objects(block, batch) for batch in batches]
 
 
@@ -158,7 +160,7 @@ def leaf_values(block: Block, path: Path) -> list[Any]:
 
 def own_objects(block: Block, batch: Array) -> Array:
     """`batch`, which was made from `leaf_values(block)`, sharing no object that `block` will hand out again."""
-    if isinstance(block, KeptBlock) and batch.dtype.kind == "O":
+    if isinstance(block, KeptBlock) and batch.dtype == object:
         copied: Array = copy_values(batch)
         return copied
     return batch

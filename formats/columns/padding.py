@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,7 +14,7 @@ from feedline.formats.arguments import checked_fill, integer
 from feedline.formats.columns.batching import dense_batches, leaf_values, own_objects
 from feedline.formats.columns.blocks import Array, ArrayBlock, Block, RaggedBlock, StringBlock
 from feedline.formats.columns.ragged import Ragged
-from feedline.formats.columns.stacking import as_array, common_dtype, stack, typed_arrays, types_of
+from feedline.formats.columns.stacking import as_array, as_torch_batch, common_dtype, stack, typed_arrays, types_of
 from feedline.formats.columns.trees import Path, describe_path
 from feedline.formats.errors import InvalidArgumentError
 
@@ -39,7 +40,8 @@ class Padding:
         if isinstance(block, RaggedBlock) and len(block.ragged.shape) == 2:
             return [_pad_rows(block.ragged[start : start + size], shape, fill, path) for start in starts]
         values = leaf_values(block, path)
-        return [own_objects(block, _pad(values[start : start + size], shape, fill, path)) for start in starts]
+        pad = partial(_pad, shape=shape, fill=fill, path=path)
+        return [own_objects(block, as_torch_batch(values[start : start + size], pad)) for start in starts]
 
     def settings(self) -> dict[str, Any]:
         options = {"padded_shapes": self.shapes, "padding_values": self.values}
@@ -82,7 +84,7 @@ def _pad(values: list[Any], shape: Shape | None, fill: Any, path: Path) -> Array
     if kinds == {list} and (items := list(chain.from_iterable(values))) and types_of(items) <= {int, float}:
         return _pad_rows(Ragged._from_lengths(stack(items, path), list(map(len, values))), shape, fill, path)
     arrays = values if kinds == {np.ndarray} else [as_array(value, path) for value in values]
-    dtype = common_dtype(values, arrays)
+    dtype = common_dtype(values, arrays, fill)
     if dtype.kind in "SUT":
         dtype = np.dtype(object)
     ranks = {array.ndim for array in arrays}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from operator import countOf
 from typing import Any
 
@@ -11,7 +13,7 @@ from feedline.formats import kernels
 from feedline.formats.arguments import has_masked_values, lost_mask
 from feedline.formats.columns.blocks import Array, object_array
 from feedline.formats.columns.ragged import Ragged
-from feedline.formats.columns.trees import Path, branch_of, describe_path, outline
+from feedline.formats.columns.trees import Path, branch_of, describe_path, is_tensor, outline
 from feedline.formats.errors import InvalidArgumentError
 
 _STRINGS = frozenset({str, bytes})
@@ -69,6 +71,8 @@ def types_of(values: list[Any]) -> set[type]:
 
 def as_array(value: Any, path: Path = ()) -> Array:
     """One leaf as an array, not copied if it is one. Strings and other objects become object arrays."""
+    if type(value) is np.ndarray and value.dtype.kind not in "SUT":
+        return value
     if isinstance(value, list):
         return _list_as_array(value, path)
     if isinstance(value, str | bytes):
@@ -76,6 +80,11 @@ def as_array(value: Any, path: Path = ()) -> Array:
     if isinstance(value, Ragged):
         raise InvalidArgumentError(
             f"{describe_path(path)} is a Ragged. Use ragged_batch, or map it with to_dense first."
+        )
+    if lacks_numpy_dtype(value):
+        raise InvalidArgumentError(
+            f"{describe_path(path)} is a tensor of {value.dtype}, which NumPy lacks. batch and padded_batch take "
+            "such tensors if all have that dtype. For anything else, convert them with float()."
         )
     if isinstance(value, _NUMBERS) or (hasattr(value, "__array__") and not isinstance(value, type)):
         if has_masked_values(value):
@@ -85,16 +94,33 @@ def as_array(value: Any, path: Path = ()) -> Array:
     return _boxed(value)
 
 
+def lacks_numpy_dtype(value: Any) -> bool:
+    """Whether it is a tensor of bfloat16 or of an 8-bit float."""
+    return is_tensor(value) and str(value.dtype).startswith(("torch.bfloat16", "torch.float8"))
+
+
+def as_torch_batch(values: list[Any], batch: Callable[[list[Any]], Array]) -> Any:
+    """`batch(values)`, or a tensor of their own dtype if NumPy lacks that. float32 holds each such value exactly."""
+    if not lacks_numpy_dtype(values[0]) or any(
+        getattr(value, "dtype", None) is not values[0].dtype for value in values
+    ):
+        return batch(values)
+    return sys.modules["torch"].from_numpy(batch([value.float() for value in values])).to(values[0].dtype)
+
+
 def typed_arrays(values: list[Any], arrays: list[Array]) -> list[Array]:
     """Those of the arrays made from `values` that count. An empty list has neither a dtype nor a rank."""
     return [array for value, array in zip(values, arrays, strict=True) if array.size or type(value) is not list]
 
 
-def common_dtype(values: list[Any], arrays: list[Array]) -> np.dtype[Any]:
-    """NumPy's promotion over the arrays made from `values`, except that lists of integers are never rounded."""
+def common_dtype(values: list[Any], arrays: list[Array], fill: Any = None) -> np.dtype[Any]:
+    """NumPy's promotion over the arrays made from `values`, except that lists of integers are never rounded.
+
+    Where all are empty lists, it is that of the padding value `fill`.
+    """
     arrays = typed_arrays(values, arrays)
     if not (dtypes := {array.dtype for array in arrays}):
-        return np.dtype(np.float64)
+        return np.dtype(np.float64) if fill is None else as_array(fill).dtype
     try:
         common = np.result_type(*dtypes)
     except TypeError:

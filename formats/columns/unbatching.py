@@ -21,7 +21,8 @@ from feedline.formats.columns.blocks import (
 )
 from feedline.formats.columns.packed import PackedBlock
 from feedline.formats.columns.ragged import Ragged
-from feedline.formats.columns.stacking import as_array, types_of
+from feedline.formats.columns.stacking import as_array, lacks_numpy_dtype, types_of
+from feedline.formats.columns.stored_arrays import StoredArray, StoredBlock
 from feedline.formats.columns.trees import Path, branch_of, describe_path, leaves
 from feedline.formats.errors import InvalidArgumentError
 
@@ -58,6 +59,10 @@ def _leaf_rows(leaf: Any, path: Path, call: str) -> Block:
         return RaggedBlock(leaf)
     if isinstance(leaf, list):
         return StringBlock(object_array(leaf)) if _all_strings(leaf) else ListBlock(leaf.copy())
+    if isinstance(leaf, StoredArray):
+        return StoredBlock(leaf)
+    if lacks_numpy_dtype(leaf) and leaf.ndim:
+        return KeptBlock(list(leaf))
     array = as_array(leaf, path)
     if array.ndim == 0:
         raise InvalidArgumentError(

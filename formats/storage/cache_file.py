@@ -14,10 +14,9 @@ import os
 import pickle
 import shutil
 import struct
-import tempfile
 import weakref
 from collections.abc import Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
 from feedline.formats import kernels
@@ -36,6 +35,7 @@ from feedline.formats.columns.trees import Branch
 from feedline.formats.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from feedline.formats.pickling import dumps
 from feedline.formats.storage.files import atomic_write, close_own, is_remote, make_folder, open_file
+from feedline.formats.storage.writing import spool_for
 
 VERSION = 1
 _MAGIC = b"Feedline cache\n\0"
@@ -51,14 +51,14 @@ class BlockFileWriter:
         folder = None if is_remote(path) else os.path.dirname(path) or "."
         if folder is not None:
             make_folder(folder)
-        self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed by `close`
-        self.close = weakref.finalize(self, close_own, self._spool, os.getpid())
+        self._spool = spool_for(path, folder)
+        self.close = weakref.finalize(self, _discard, self._spool, os.getpid())
         self._spool.write(_HEADER.pack(_MAGIC, VERSION))
         self._frames: list[tuple[int, int]] = []
 
     def write(self, block: Block) -> None:
         try:
-            data = dumps(_plain(block))
+            data = dumps(_plain(block), views_by_path=False)
         except Exception as error:
             raise InvalidArgumentError(
                 f"An element cannot be pickled into the cache {self._path} ({error}). Cache in memory, or earlier."
@@ -72,6 +72,12 @@ class BlockFileWriter:
         self._spool.seek(0)
         with atomic_write(self._path) as file:
             shutil.copyfileobj(self._spool, file, BLOCK_BYTES)
+
+
+def _discard(spool: BinaryIO, process: int) -> None:
+    # Closing tries again to write what a full disk refused.
+    with suppress(OSError):
+        close_own(spool, process)
 
 
 class BlockFileReader:

@@ -21,6 +21,7 @@ from feedline.formats.storage.background import map_in_parallel
 from feedline.formats.storage.patterns import expand_first_braces, has_braces, is_data_name, without_indexes
 from feedline.formats.storage.store import PARTIAL_SUFFIX, missing
 from feedline.formats.storage.urls import SecretUrl, Url, is_url, revealed
+from feedline.formats.storage.writing import naming, open_for
 
 AnyPath = str | bytes | os.PathLike[Any]
 
@@ -314,18 +315,21 @@ def _write_and_rename(path: str) -> Iterator[BinaryIO]:
     partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     process = os.getpid()
     try:
-        with open(partial, "xb") as file:
+        with open_for(path, partial, "xb") as file:
             try:
                 yield file
             except GeneratorExit:
                 close_own(file, process)
                 raise
             file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
+            with naming(path):
+                os.fsync(file.fileno())
+        with naming(path):
+            os.replace(partial, target)
     except BaseException as error:
         if process == os.getpid() or not isinstance(error, GeneratorExit):
-            remove_file(partial)
+            with contextlib.suppress(OSError):
+                os.remove(partial)
         raise
     _sync_folder(folder)
 

@@ -85,6 +85,11 @@ class Node:
     def cardinality(self) -> int:
         return UNKNOWN
 
+    def check_length(self) -> None:
+        """Raises if `cardinality` counts an element that is known to be damaged."""
+        for source in self.inputs:
+            source.check_length()
+
     def endless(self) -> bool:
         """For an indexable plan, `cardinality() == INFINITE`, without building any index to find out."""
         return any(source.endless() for source in self.inputs)
@@ -101,11 +106,19 @@ class Node:
         """What else, beyond `settings`, makes a cache of this node's output stale."""
         return ""
 
+    def newer_content_key(self) -> str:
+        """More of the same, which the caches of 0.1 do not hold and are opened without."""
+        return ""
+
     def randomness(self) -> Randomness | None:
         return None
 
     def random_access(self) -> RandomAccess | None:
         return None
+
+    def indexing_advice(self) -> str:
+        """How to get random access, if this is the first node that has none."""
+        return f"Do this before {self.name}." if self.inputs else "Hold the data in from_sequence."
 
 
 @node
@@ -179,6 +192,13 @@ def _region(plan: Node) -> list[Node]:
     return found
 
 
+def checked_length(plan: Node) -> int:
+    """`cardinality`, for those who rely on all of the elements being there. Reading in order does not."""
+    if (count := plan.cardinality()) != UNKNOWN:
+        plan.check_length()
+    return count
+
+
 def walk(plan: Node) -> Iterator[Node]:
     """Every node, each before its inputs."""
     stack = [plan]
@@ -191,6 +211,11 @@ def walk(plan: Node) -> Iterator[Node]:
 def stages(plan: Node) -> list[Node]:
     """Every node in the order that users wrote them, each after its inputs."""
     return list(walk(plan))[::-1]
+
+
+def why_not_indexable(plan: Node) -> str:
+    culprit = next(stage for stage in stages(plan) if stage.random_access() is None)
+    return f"there is no random access after {culprit.name}. {culprit.indexing_advice()}"
 
 
 def rewrite(plan: Node, rule: Callable[[Node], Node]) -> Node:

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.formats.arguments import integer
 from feedline.formats.columns.ragged import Ragged
-from feedline.formats.columns.stacking import stack
+from feedline.formats.columns.stacking import lacks_numpy_dtype, stack
 from feedline.formats.columns.trees import Path, branch_of, describe_path, map_leaves, outline
 from feedline.formats.errors import InvalidArgumentError
 
@@ -88,6 +88,8 @@ def spec_of(element: Any, *, sizes_hold: bool) -> Any:
 
 
 def _leaf_spec(leaf: Any, sizes_hold: bool) -> TensorSpec:
+    if lacks_numpy_dtype(leaf):
+        return TensorSpec(leaf.shape if sizes_hold else [None] * leaf.ndim, object)
     if isinstance(leaf, np.ndarray | Ragged):
         values = leaf
     else:

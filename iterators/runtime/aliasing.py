@@ -35,7 +35,7 @@ _SMALL_BYTES = 1 << 15
 # An input may refer to a whole graph of objects. What lies beyond these many is copied if it is returned.
 _MOST_LENT = 512
 _BASE_TYPE = 1 << 10
-_IMMUTABLE = (
+_IMMUTABLE: tuple[Any, ...] = (
     *SCALARS,
     *(numbers.Number, Enum, PurePath, range, re.Pattern, np.dtype, types.ModuleType),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo),
@@ -132,14 +132,15 @@ class _Role(Enum):
     OBJECT = auto()
 
 
-@lru_cache(1024)
-def _role(kind: type) -> _Role:
+def _role_of(kind: type) -> _Role:
     def has(*names: str) -> bool:
         return any(name in vars(base) for base in kind.__mro__ for name in names)
 
     if issubclass(kind, np.ndarray | np.void):
         return _Role.ARRAY
     if issubclass(kind, _IMMUTABLE) or (has("__call__", "__next__", "__del__") and kind is not io.BytesIO):
+        return _Role.CONSTANT
+    if kind.__module__.partition(".")[0] in ("h5py", "zarr"):
         return _Role.CONSTANT
     if has("untyped_storage"):
         return _Role.TENSOR
@@ -149,6 +150,9 @@ def _role(kind: type) -> _Role:
         return _Role.NAMEDTUPLE
     traceable = issubclass(kind, (*_OWNERS, Ragged))
     return _Role.OPAQUE if has("__deepcopy__", "__array__", "_b_base_") and not traceable else _Role.OBJECT
+
+
+_role: Callable[[Any], _Role] = lru_cache(1024)(_role_of)
 
 
 def _walk(box: list[Any], lent: Collection[int] = (), most: int = sys.maxsize) -> tuple[dict[int, Any], dict[int, int]]:
@@ -295,6 +299,9 @@ def _is_marker(value: Any) -> bool:
 
 def _deep_copy(value: Any, copies: dict[int, Any]) -> Any:
     try:
+        if type(value).__module__ == "pyarrow.lib" and hasattr(value, "take"):
+            # A deep copy of a slice would take the whole table.
+            return value.take(np.arange(len(value)))
         return copy.deepcopy(value, copies)
     except Exception:
         # It holds a lock or a connection, as a future does, and a copy would not be the same thing.

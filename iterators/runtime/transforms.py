@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
-from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StructBlock, join_results
+from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, join_results
 from feedline.formats.errors import CheckpointError, InvalidArgumentError, WorkerError
 from feedline.iterators.runtime.aliasing import NO_LOAN, SCALARS, is_dear_to_copy, loan, secured
 

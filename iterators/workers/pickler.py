@@ -23,6 +23,8 @@ def dumps_for_worker(
     file = io.BytesIO()
     pickler = _worker_pickler()(file, protocol=5, buffer_callback=buffer_callback)
     pickler.to_parent = to_parent
+    # What is mapped again is read-only, and a result may be changed by its receiver.
+    pickler.views_by_path = not to_parent
     pickler.dump(value)
     return file.getvalue()
 

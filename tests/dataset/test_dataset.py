@@ -267,11 +267,11 @@ def test_fresh_results_are_not_copied():
     made = []
 
     def crop(row):
-        fresh = np.zeros(9)
+        fresh = np.zeros(9000)
         made.append((fresh.ctypes.data, row.ctypes.data))
-        return {"fresh": fresh[:3], "given": (row[:1],)}
+        return {"fresh": fresh[:6000], "given": (row[:5000],)}
 
-    found = list(D.from_tensor_slices(np.zeros((20, 2))).map(crop))
+    found = list(D.from_tensor_slices(np.zeros((20, 6000))).map(crop))
     assert [(row["fresh"].ctypes.data, row["given"][0].ctypes.data) for row in found] == made
 
 

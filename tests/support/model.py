@@ -41,6 +41,7 @@ def run(pipeline, place=Place()):  # noqa: B008
         "vectorized": lambda: ((v * 3 + a) % 101 for v in x),
         "random_map": lambda: _random_map(pipeline, x, place),
         "ignore_errors": lambda: (v for v in x if v % a),
+        "reuse": lambda: x,
         "filter": lambda: (v for v in x if v % a),
         "take": lambda: islice(x, a),
         "skip": lambda: islice(x, a, None),

@@ -5,10 +5,12 @@ A pipeline is `(operator, input, *arguments)`, where the input is None for a sou
 
 import warnings
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
+from reuse import LENGTHS, WAYS, reusing, write_on_this_thread
 
 import feedline as fl
 from feedline.iterators.runtime.pacing import Pacer
@@ -72,6 +74,7 @@ def _build(pipeline, folder, workers):
         "vectorized": lambda: ds.map(lambda x: (x * 3 + a) % 101, workers, vectorized=True),
         "random_map": lambda: ds.random_map(lambda x, rng: x + int(rng.integers(50)), a, workers),
         "ignore_errors": lambda: ds.map(fail_on_multiples(a), workers).ignore_errors(),
+        "reuse": lambda: ds.map(partial(write_on_this_thread, a, b, c)).map(reusing(a, b)[1]),
         "filter": lambda: ds.filter(lambda x: x % a),
         "take": lambda: ds.take(a),
         "skip": lambda: ds.skip(a),
@@ -165,6 +168,7 @@ ARGUMENTS = {
     "vectorized": (small,),
     "random_map": (seed,),
     "ignore_errors": (st.integers(2, 5),),
+    "reuse": (st.sampled_from(list(WAYS)), st.sampled_from(LENGTHS), size),
     "filter": (st.integers(2, 4),),
     "take": (st.integers(0, 30),),
     "skip": (small,),

@@ -8,6 +8,7 @@ import array
 import ctypes
 import io
 import mmap
+import threading
 import weakref
 from collections import Counter, deque, namedtuple
 from dataclasses import dataclass
@@ -90,7 +91,9 @@ WAYS = {
     "view of a view": over(zeros, lambda memory: memory[::-1][None].T),
     "read-only view": over(zeros, read_only),
     "strided": over(zeros, lambda memory: np.lib.stride_tricks.sliding_window_view(memory, 1)),
-    "by address": over(zeros, lambda m: np.ctypeslib.as_array(m.ctypes.data_as(ctypes.POINTER(ctypes.c_int64)), m.shape)),
+    "by address": over(
+        zeros, lambda m: np.ctypeslib.as_array(m.ctypes.data_as(ctypes.POINTER(ctypes.c_int64)), m.shape)
+    ),
     "masked": over(zeros, np.ma.masked_array),
     "record": over(zeros, lambda memory: memory.view([("n", np.int64)])[-1], lambda record: int(record["n"])),
     "ragged": over(zeros, lambda memory: fl.Ragged(memory, [0, len(memory)]), lambda rows: last(rows.values)),
@@ -112,7 +115,9 @@ WAYS = {
     "deque": kept(lambda length: deque([0] * length), set_last, last),
     "Counter": kept(lambda _: Counter(), set_last, lambda counts: counts[-1]),
     "set": kept(lambda _: set(), lambda held, n: (held.clear(), held.add(n)), min),
-    "BytesIO": kept(lambda _: io.BytesIO(), lambda f, n: (f.seek(0), f.write(b"%20d" % n)), lambda f: int(f.getvalue())),
+    "BytesIO": kept(
+        lambda _: io.BytesIO(), lambda f, n: (f.seek(0), f.write(b"%20d" % n)), lambda f: int(f.getvalue())
+    ),
     "weak reference": weakly,
 }
 # Below and above the size up to which a copy is quicker than a proof.
@@ -123,3 +128,14 @@ def reusing(way, length, every=1):
     """`write` and `read`, where all but every `every`-th number get memory of their own."""
     write, read = WAYS[way](length)
     return lambda n: write(n) if n % every == 0 else WAYS[way](length)[0](n), read
+
+
+_writers = threading.local()
+
+
+def write_on_this_thread(way, length, every, n):
+    """For pipelines that are pickled, or read ahead on threads."""
+    key = (way, length, every)
+    if key not in vars(_writers).setdefault("made", {}):
+        _writers.made[key] = reusing(*key)[0]
+    return _writers.made[key](n)

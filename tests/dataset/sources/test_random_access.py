@@ -144,8 +144,9 @@ def test_what_has_no_random_access_says_so(tmp_path):
     paths = write_shards(tmp_path, [3], "GZIP")
     streams = [fl.TFRecordDataset(paths), D.range(5).filter(bool), D.range(5).shuffle(2, 0), D.range(5).ignore_errors()]
     streams.append(fl.TFRecordDataset(paths, index=True, on_corrupt="skip"))
-    for ds in [*streams, D.range(5).repeat(), D.counter()]:
-        with pytest.raises(fl.InvalidArgumentError, match=r"index=True.*buffer_size"):
+    advice = ["index=True", "before filter", "before shuffle", "before ignore_errors", "on_corrupt", "repeat", "take"]
+    for ds, fix in zip([*streams, D.range(5).repeat(), D.counter()], advice, strict=True):
+        with pytest.raises(fl.InvalidArgumentError, match=f"{fix}.*buffer_size"):
             ds.shuffle()
     for ds in streams:
         with pytest.raises(TypeError, match="no random access"):

@@ -37,14 +37,16 @@ CALLERS = {
     "map on a thread": lambda write: D.range(COUNT).map(write, 1),
     "map of large elements": lambda write: D.range(COUNT).map(lambda n: (n, zeros(LARGE))).map(lambda n, _: write(n)),
     "random_map": lambda write: D.range(COUNT).random_map(lambda n, rng: write(n)),
-    "vectorized": lambda write: D.range(COUNT).map(lambda n: np.full(n + 1, n)).map(lambda x: [write(x[0, 0])], vectorized=True),
+    "vectorized": lambda write: (
+        D.range(COUNT).map(lambda n: np.full(n + 1, n)).map(lambda x: [write(x[0, 0])], vectorized=True)
+    ),
     "scan": lambda write: D.range(COUNT).scan(0, lambda state, n: (state, write(n))),
     "generator": lambda write: D.from_generator(lambda: map(write, NUMBERS)),
     "sequence": lambda write: D.from_sequence(Lookup(write)),
     "loader": lambda write: flat(fl.DataLoader(Lookup(write), 5, collate_fn=list)),
     "loader of maps": lambda write: flat(fl.DataLoader(D.range(COUNT).map(write), 5, collate_fn=list)),
     "collate_fn": lambda write: fl.DataLoader(NUMBERS, 1, collate_fn=lambda samples: write(samples[0])),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("caller", CALLERS)
