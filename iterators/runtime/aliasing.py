@@ -19,10 +19,10 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Collection
-from enum import Enum, auto
+from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -105,13 +105,13 @@ def _rebuilt(value: Any, dear: Callable[[Any], Any]) -> Any:
     if kind is list:
         return value.copy() if SCALARS.issuperset(map(type, value)) else [_rebuilt(item, dear) for item in value]
     role = _role(kind)
-    if role is _Role.CONSTANT:
+    if role == "constant":
         return value
-    if role is _Role.NAMEDTUPLE:
+    if role == "namedtuple":
         return tuple.__new__(kind, [_rebuilt(item, dear) for item in value])
-    if role is _Role.OPAQUE:
+    if role == "opaque":
         return _deep_copy(value, {})
-    if role is _Role.TENSOR and _is_plain_tensor(value) and value.nbytes < _SMALL_BYTES:
+    if role == "tensor" and _is_plain_tensor(value) and value.nbytes < _SMALL_BYTES:
         return value.clone()
     return dear(value)
 
@@ -120,16 +120,9 @@ def _holds_scalars(value: Any) -> bool:
     return bool(value.dtype.kind == "O" and SCALARS.issuperset(map(type, value.flat)))
 
 
-class _Role(Enum):
-    # It cannot change, or is not data: a function, a model, an open file.
-    CONSTANT = auto()
-    ARRAY = auto()
-    TENSOR = auto()
-    IMAGE = auto()
-    NAMEDTUPLE = auto()
-    # It may be a view of memory that cannot be traced, or has its own idea of a copy.
-    OPAQUE = auto()
-    OBJECT = auto()
+# How each type is treated. A constant cannot change, or is not data: a function, a model, an open file. What is opaque
+# may be a view of memory that cannot be traced, or has its own idea of a copy. An `Enum` would be slow to look up.
+_Role = Literal["constant", "array", "tensor", "image", "namedtuple", "opaque", "object"]
 
 
 def _role_of(kind: type) -> _Role:
@@ -137,19 +130,19 @@ def _role_of(kind: type) -> _Role:
         return any(name in vars(base) for base in kind.__mro__ for name in names)
 
     if issubclass(kind, np.ndarray | np.void):
-        return _Role.ARRAY
+        return "array"
     if issubclass(kind, _IMMUTABLE) or (has("__call__", "__next__", "__del__") and kind is not io.BytesIO):
-        return _Role.CONSTANT
+        return "constant"
     if kind.__module__.partition(".")[0] in ("h5py", "zarr"):
-        return _Role.CONSTANT
+        return "constant"
     if has("untyped_storage"):
-        return _Role.TENSOR
+        return "tensor"
     if has("getbands"):
-        return _Role.IMAGE
+        return "image"
     if issubclass(kind, tuple) and has("_fields") and not has("__dict__"):
-        return _Role.NAMEDTUPLE
+        return "namedtuple"
     traceable = issubclass(kind, (*_OWNERS, Ragged))
-    return _Role.OPAQUE if has("__deepcopy__", "__array__", "_b_base_") and not traceable else _Role.OBJECT
+    return "opaque" if has("__deepcopy__", "__array__", "_b_base_") and not traceable else "object"
 
 
 _role: Callable[[Any], _Role] = lru_cache(1024)(_role_of)
@@ -166,7 +159,7 @@ def _walk(box: list[Any], lent: Collection[int] = (), most: int = sys.maxsize) -
     for holder in holders:
         is_lent = id(holder) in lent
         for part in _held_by(holder):
-            if type(part) in SCALARS or _role(type(part)) is _Role.CONSTANT:
+            if type(part) in SCALARS or _role(type(part)) == "constant":
                 continue
             if (key := id(part)) not in parts:
                 if len(parts) == most:
@@ -178,15 +171,17 @@ def _walk(box: list[Any], lent: Collection[int] = (), most: int = sys.maxsize) -
 
 
 def _held_by(value: Any) -> list[Any]:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return [value.base]
     role = _role(type(value))
-    if role is _Role.ARRAY:
+    if role == "array":
         if _is_read_only_map(value):
             return []
         owns_objects = value.base is None and value.dtype.kind == "O"
         return [value.base, *(value.flat if owns_objects else ()), *gc.get_referents(value)]
-    if role is _Role.TENSOR:
+    if role == "tensor":
         return [value._base]
-    return [] if role is _Role.OPAQUE else gc.get_referents(value)
+    return [] if role == "opaque" else gc.get_referents(value)
 
 
 def _exposed(box: list[Any], lent: Loan) -> set[int]:
@@ -206,17 +201,17 @@ def _exposed(box: list[Any], lent: Loan) -> set[int]:
 def _has_foreign_memory(part: Any, parts: dict[int, Any], is_lent: bool) -> bool:
     """Whether it can be written to in a way that the references to it do not show."""
     role = _role(type(part))
-    if role is _Role.ARRAY:
+    if role == "array":
         base = part.base
         if base is None:
             return not (is_lent or part.flags.owndata)
         return not (is_lent or isinstance(base, _OWNERS) or type(base).__name__ == "DummyArray")
-    if role is _Role.TENSOR:
+    if role == "tensor":
         return not _owns_its_storage(part, parts, is_lent)
-    if role is _Role.IMAGE:
+    if role == "image":
         # Pillow marks an image over another's buffer as it does a file that is not loaded yet.
         return bool(not is_lent and part.readonly and not hasattr(part, "fp"))
-    return role is _Role.OPAQUE or (type(part) is memoryview and part.obj is None)
+    return role == "opaque" or (type(part) is memoryview and part.obj is None)
 
 
 def _owns_its_storage(tensor: Any, parts: dict[int, Any], is_lent: bool) -> bool:
@@ -224,7 +219,7 @@ def _owns_its_storage(tensor: Any, parts: dict[int, Any], is_lent: bool) -> bool
         return False
     box = [tensor.untyped_storage()]
     users = sum(
-        _role(type(part)) is _Role.TENSOR and _is_plain_tensor(part) and part.untyped_storage() is box[0]
+        _role(type(part)) == "tensor" and _is_plain_tensor(part) and part.untyped_storage() is box[0]
         for part in parts.values()
     )
     # A storage that NumPy or a buffer shares cannot be resized. Its Python object is one more user.
@@ -273,9 +268,9 @@ def _copy_special_parts(value: Any, copies: dict[int, Any]) -> None:
             continue
         seen.add(id(part))
         role = _role(type(part))
-        if role is _Role.CONSTANT or _is_read_only_map(part) or _is_marker(part):
+        if role == "constant" or _is_read_only_map(part) or _is_marker(part):
             copies[id(part)] = part
-        elif role is _Role.TENSOR:
+        elif role == "tensor":
             copies[id(part)] = copy_arrays(part)
         elif type(part) is memoryview:
             copies[id(part)] = (
@@ -284,7 +279,7 @@ def _copy_special_parts(value: Any, copies: dict[int, Any]) -> None:
         elif type(part) is mmap.mmap and not part.closed:
             copies[id(part)] = own = mmap.mmap(-1, len(part))
             own[:] = part
-        elif role is not _Role.ARRAY:
+        elif role != "array":
             waiting += _held_by(part)
         elif part.dtype.kind == "O":
             waiting += part.flat
