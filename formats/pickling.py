@@ -21,7 +21,7 @@ import numpy as np
 
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.stored_arrays import stored_array
-from feedline.formats.columns.trees import is_tensor
+from feedline.formats.columns.trees import is_tensor, library_of
 from feedline.formats.errors import DataLossError
 
 # A smaller view of a memory map is quicker to send than to map again.
@@ -54,9 +54,7 @@ def content_checksum(value: Any) -> int | None:
 
 def is_library_data(value: Any) -> bool:
     """An array or a table of another library, as opposed to a user's own object."""
-    return type(value).__module__.partition(".")[0] in _DATA_LIBRARIES and (
-        hasattr(value, "shape") or hasattr(value, "__array__")
-    )
+    return library_of(type(value)) in _DATA_LIBRARIES and (hasattr(value, "shape") or hasattr(value, "__array__"))
 
 
 def array_checksum(values: Any, checksum: int = 0) -> int:
@@ -91,7 +89,7 @@ def _content_pickler() -> Any:
             stored: Any = (
                 value if isinstance(value, np.memmap) and _mapped_root(value) is not None else stored_array(value)
             )
-            if stored is None and is_library_data(value) and type(value).__module__.startswith("h5py"):
+            if stored is None and is_library_data(value) and library_of(type(value)) == "h5py":
                 stored = np.asarray(value)
             if stored is None:
                 return super().reducer_override(value)

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.formats.columns.blocks import Array, ArrayBlock, Block, Rows
 from feedline.formats.columns.stacking import as_array
+from feedline.formats.columns.trees import library_of
 
 # Reading rows that are not wanted costs less than picking, up to this many for each that is.
 _MOST_SPARE_ROWS = 4
@@ -54,7 +55,7 @@ class _Hdf5Array(StoredArray):
 
 def stored_array(value: Any) -> StoredArray | None:
     """None for other values, and for an HDF5 array that could not be opened again."""
-    library = type(value).__module__.partition(".")[0]
+    library = library_of(type(value))
     if library not in ("h5py", "zarr") or not hasattr(value, "chunks") or not value.shape:
         return None
     if library == "zarr":

@@ -131,6 +131,11 @@ def is_tensor(value: Any) -> bool:
     return hasattr(type(value), "clone") and hasattr(type(value), "__array__")
 
 
+def library_of(kind: type) -> str:
+    """The package that defines `kind`, to know it by without importing it. Some classes name none."""
+    return str(getattr(kind, "__module__", "")).partition(".")[0]
+
+
 def copy_values(tree: Any) -> Any:
     """Like `copy_arrays`, and other objects are copied too where they allow it."""
     return _copied(_copy_value, tree)

@@ -27,7 +27,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from feedline.formats.columns.ragged import Ragged
-from feedline.formats.columns.trees import copy_arrays
+from feedline.formats.columns.trees import copy_arrays, library_of
 
 SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None), *np.sctypeDict.values()} - {np.void})
 
@@ -133,7 +133,7 @@ def _role_of(kind: type) -> _Role:
         return "array"
     if issubclass(kind, _IMMUTABLE) or (has("__call__", "__next__", "__del__") and kind is not io.BytesIO):
         return "constant"
-    if kind.__module__.partition(".")[0] in ("h5py", "zarr"):
+    if library_of(kind) in ("h5py", "zarr"):
         return "constant"
     if has("untyped_storage"):
         return "tensor"
