@@ -267,7 +267,7 @@ case(
     (lambda: [D.from_sequence("ab")[1]], ["b"]),
 )
 varied(
-    "A sampler needs an indexable Dataset, and there is no random access after TFRecordDataset. Open uncompressed files with index=True",
+    "indexable Dataset, and there is no random access after TFRecordDataset. Open uncompressed files with index=True",
     lambda **options: fl.DataLoader(tfrecords(**options), sampler=[0]),
     {"index": True, "index_dir": "."},
     gives=[[b"abc"]],
