@@ -89,9 +89,9 @@ class _Stepper:
                     raise InvalidArgumentError(f"scan_func must return (new_state, output), not {result!r:.80}")
                 # The function may keep either result, and write over it at its next call.
                 self._state = copy_values(result[0])
-                states.append(self._state)
                 box, result = [result[1]], None
                 outputs.append(secured(box))
+                states.append(self._state)
         except Exception as error:
             failure = not_the_end(error)
         return StructBlock(PAIR, [ListBlock(states), ListBlock(outputs)]), failure

@@ -346,10 +346,10 @@ case(
 )
 case("Cache first, then randomize", lambda: shuffled.cache(), lambda: ten.cache().shuffle(10))
 case(
-    "Put ignore_errors before shard; or leave out drop_remainder, repeat, and train for a fixed number of steps",
+    "Put ignore_errors before shard, or repeat before ignore_errors and take a fixed number of steps",
     lambda: ten.map(int).shard(2, 0, drop_remainder=True).ignore_errors(),
     lambda: ten.map(int).ignore_errors().shard(2, 0, drop_remainder=True),
-    lambda: ten.map(int).shard(2, 0).ignore_errors().repeat().take(9),
+    lambda: ten.map(int).shard(2, 0, drop_remainder=True).repeat().ignore_errors().take(9),
 )
 case(
     "Use str(key)", lambda: ten.split([1.0], key=lambda x: {x})[0], lambda: ten.split([1.0], key=lambda x: str({x}))[0]
