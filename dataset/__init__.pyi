@@ -18,6 +18,7 @@ from feedline._files.tables import CsvDataset as CsvDataset
 from feedline._files.tables import JsonLinesDataset as JsonLinesDataset
 from feedline._files.tables import ParquetDataset as ParquetDataset
 from feedline._files.tables import decode_csv as decode_csv
+from feedline._files.tokens import TokenDataset as TokenDataset
 from feedline._loader.loader import DataLoader as DataLoader
 from feedline._loader.loader import MapDataset as MapDataset
 from feedline._profile import profile as profile

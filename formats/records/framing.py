@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from feedline.formats.columns.blocks import Array, Block, Rows
-from feedline.formats.records.stream_format import StreamFormat
+from feedline.formats.records.format import RecordFormat
 from feedline.formats.storage.files import FileVersion
 
 
@@ -22,7 +22,7 @@ class Table(Protocol):
 
 class Framing(Protocol):
     @property
-    def format(self) -> StreamFormat: ...
+    def format(self) -> RecordFormat: ...
 
     @property
     def records_before(self) -> int:

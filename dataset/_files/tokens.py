@@ -1,0 +1,56 @@
+"""`TokenDataset`."""
+
+from __future__ import annotations
+
+from typing import Any, Unpack, cast
+
+from feedline._files.base import FileDataset, FileOptions, expand_options
+from feedline._sources.files import Files
+from feedline._sources.indexed_files import IndexedFiles
+from feedline.formats.records.random_access import Catalog
+from feedline.formats.tokens import TokenFormat, TokenFraming
+from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.nodes import node
+from feedline.iterators.plans.specs import TensorSpec
+from feedline.iterators.runtime.stream import Cursor, Stream
+
+
+class TokenDataset(FileDataset[Any]):
+    """Token ids from flat `.bin` files, 1-D `.npy` files, or Megatron's `.bin` with its `.idx`. It is indexable.
+
+    With a `length`, elements are windows of that many tokens, one every `stride` tokens (`length` by default). None
+    lies across two files, and a short tail is left out. Without, they are Megatron's sequences. Flat files need a
+    `dtype`. Every file is checked before the first element is given.
+
+    >>> np.arange(8, dtype=np.uint16).tofile("train.bin")
+    >>> [window.tolist() for window in fl.TokenDataset("train.bin", 4, dtype=np.uint16, stride=3)]
+    [[0, 1, 2, 3], [3, 4, 5, 6]]
+    """
+
+    @expand_options
+    def __init__(
+        self,
+        filenames: Any,
+        length: int | None = None,
+        *,
+        dtype: Any = None,
+        stride: int | None = None,
+        **options: Unpack[FileOptions],
+    ) -> None:
+        tokens = TokenFormat(length, dtype, stride, max_record_bytes=options["max_record_bytes"])
+        self._read_files(filenames, tokens, options)
+        files = cast(Files, self._plan)
+        self._plan = TokenFiles(files.input, files.reading, files.parallel_reads, Catalog(TokenFraming(tokens), None))
+
+
+@node
+class TokenFiles(IndexedFiles):
+    def spec(self) -> Any:
+        probed, tokens = super().spec(), cast(TokenFormat, self.reading.format)
+        dtype = (probed[1] if self.reading.with_keys else probed).dtype
+        return self.reading.element_spec(TensorSpec((tokens.length,), dtype))
+
+    def open(self, context: Context, cursor: Cursor) -> Stream:
+        # Counting checks every file, so that a bad one does not wait until hours into a run.
+        self.cardinality()
+        return super().open(context, cursor)
