@@ -244,6 +244,15 @@ def pad_rows(values: NDArray[Any], item_bytes: int, offsets: Int64s, out: NDArra
         _copy_items(target[row * width : (row + 1) * width], 0, source, start, stop - start)
 
 
+def join_integers(rows: list[Any], /) -> bytearray | None:
+    """The items of `rows` end to end, as int64. None unless each row is a `list` of `int` that fit."""
+    if not all(type(row) is list for row in rows):
+        return None
+    items = [item for row in rows for item in row]
+    fit = all(type(item) is int and -(1 << 63) <= item < 1 << 63 for item in items)
+    return bytearray(np.array(items, np.int64).tobytes()) if fit else None
+
+
 def mirror_image(image: NDArray[Any], out: NDArray[Any], /) -> None:
     """Fills `out` with `image[:, ::-1]`. `image` is height x width x channels of numbers, with contiguous rows."""
     if image.ndim != 3 or image.nbytes != out.nbytes or not image[:1].flags.c_contiguous:

@@ -53,6 +53,7 @@ INTERNAL bool collect_spans(const Py_buffer *data, const Py_buffer *starts, cons
     apply(encode_varints) \
     apply(gather_rows) \
     apply(pad_rows) \
+    apply(join_integers) \
     apply(resize_image) \
     apply(mirror_image) \
     apply(copy_cursor) \

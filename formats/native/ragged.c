@@ -69,3 +69,29 @@ KERNEL(pad_rows) {
     RELEASE_BUFFERS(&values, &offsets, &out);
     return none_or_error(done);
 }
+
+/* No Python code runs in here, so no list can change meanwhile. */
+static bool append_integers(PyObject *row, Vector *joined) {
+    if (!PyList_CheckExact(row)) return false;
+    for (Py_ssize_t at = 0, count = PyList_Size(row); at < count; at++) {
+        PyObject *item = PyList_GetItem(row, at);
+        if (!PyLong_CheckExact(item)) return false;
+        int overflow;
+        int64_t value = PyLong_AsLongLongAndOverflow(item, &overflow);
+        if (overflow || !vector_append(joined, &value, sizeof value)) return false;
+    }
+    return true;
+}
+
+KERNEL(join_integers) {
+    PyObject *rows;
+    if (!PyArg_ParseTuple(args, "O!", &PyList_Type, &rows)) return NULL;
+    Vector joined = {0};
+    bool done = true;
+    for (Py_ssize_t row = 0; done && row < PyList_Size(rows); row++) {
+        done = append_integers(PyList_GetItem(rows, row), &joined);
+    }
+    PyObject *result = done ? bytearray_of(&joined) : joined.out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
+    free(joined.bytes);
+    return result;
+}

@@ -132,6 +132,19 @@ def _pad_rows(rng: Random):
     return values, item_bytes, offsets, np.zeros((len(lengths), rng.choice([0, 4, 5, 15, 40, 41])), np.uint8)
 
 
+def _join_integers(rng: Random):
+    def item():
+        return (
+            rng.choice([True, 1.0, None, 1 << 63, -(1 << 63) - 1, *EXTREMES])
+            if rng.random() < 0.02
+            else _number(rng) >> 1
+        )
+
+    return (
+        [rng.choice([list] * 20 + [tuple])(item() for _ in range(rng.randrange(9))) for _ in range(rng.randrange(5))],
+    )
+
+
 def _mirror_image(rng: Random):
     shape, dtype = [rng.randrange(5) for _ in range(3 if rng.random() < 0.95 else 2)], np.dtype(rng.choice("BBHI"))
     image = np.frombuffer(rng.randbytes(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
@@ -223,6 +236,7 @@ ARGUMENTS = {
     "read_spans": _read_spans,
     "gather_rows": _gather_rows,
     "pad_rows": _pad_rows,
+    "join_integers": _join_integers,
     "mirror_image": _mirror_image,
     "copy_cursor": lambda rng: (_cursor(rng), rng.getrandbits(32)),
     "permute": lambda rng: (rng.getrandbits(64), np.arange(rng.randrange(40))),
