@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from feedline._operators.batch import make_batch
+from feedline._operators.batch_by_size import make_batch_by_size
 from feedline._operators.bucket import make_bucket
 from feedline._operators.cache import make_cache
 from feedline._operators.concatenate import make_concatenate
@@ -204,6 +205,7 @@ class Dataset(Described, Generic[T_co]):
         *,
         executor: ExecutorName | Executor = "thread",
         vectorized: bool = False,
+        batch_size: Count | None = None,
         synchronous: bool | None = None,
         use_unbounded_threadpool: bool = False,
         deterministic: bool | None = None,
@@ -212,9 +214,13 @@ class Dataset(Described, Generic[T_co]):
         """Applies `map_func` to each element, in order. A plain tuple is unpacked into its arguments.
 
         Threads suit functions that wait or release the GIL, and processes suit pure Python. With `vectorized`, the
-        function gets batches of any size, must treat each row alone, and returns as many rows.
+        function gets batches of any size, must treat each row alone, and returns as many rows. With a `batch_size`
+        too, each call gets that many rows, where the input has them.
+
+        >>> list(fl.Dataset.range(5).map(lambda rows: [len(rows)] * len(rows), vectorized=True, batch_size=2))
+        [2, 2, 2, 2, 1]
         """
-        return self._then("map", make_map, map_func, num_parallel_calls, executor, vectorized)
+        return self._then("map", make_map, map_func, num_parallel_calls, executor, vectorized, batch_size)
 
     def random_map(
         self,
@@ -296,6 +302,8 @@ class Dataset(Described, Generic[T_co]):
     ) -> Dataset[Any]:
         """Like `batch`, and fills each axis up to its size in `padded_shapes`, or to the batch's longest.
 
+        `padding_values` is one value, or has the element's structure. The keys that a dict leaves out get 0 or empty.
+
         >>> next(iter(fl.Dataset.from_sequence([[1], [2, 3]]).padded_batch(2))).tolist()
         [[1, 0], [2, 3]]
         """
@@ -310,14 +318,57 @@ class Dataset(Described, Generic[T_co]):
         """Splits each element along the first axis of every leaf."""
         return self._with(Unbatch(self._plan))
 
-    def pack(self, length: Count, *, pad_value: Any = 0, drop_remainder: bool = False) -> Dataset[dict[str, Any]]:
-        """Joins 1-D sequences, and cuts rows of `length` with `tokens`, `segment_ids` and `positions`.
+    def pack(
+        self,
+        length: Count,
+        *,
+        pad_value: Any = 0,
+        drop_remainder: bool = False,
+        split: bool = True,
+        window: Count = 1000,
+        too_long: Literal["error", "truncate", "split", "drop"] = "error",
+    ) -> Dataset[dict[str, Any]]:
+        """Joins 1-D sequences, or dicts of them, into rows of `length` with `tokens`, `segment_ids` and `positions`.
+
+        A sequence runs on into the next row, and only the last row is filled with `pad_value`, or dropped by
+        `drop_remainder`.
 
         >>> row = next(iter(fl.Dataset.from_sequence([[7, 8], [9]]).pack(4)))
         >>> {key: value.tolist() for key, value in row.items()}
         {'tokens': [7, 8, 9, 0], 'segment_ids': [1, 1, 2, 0], 'positions': [0, 1, 0, 0]}
+
+        With `split=False`, each `window` of sequences is packed whole, by best-fit decreasing. `too_long` says what
+        becomes of one that is longer than a row, and `stats()` counts them as `cut` or `dropped`.
+
+        >>> rows = fl.Dataset.from_sequence([[1, 1, 1], [2, 2], [3], [4, 4]]).pack(4, split=False)
+        >>> sorted(row["tokens"].tolist() for row in rows)
+        [[1, 1, 1, 3], [2, 2, 4, 4]]
         """
-        return self._then("pack", make_pack, length, pad_value, drop_remainder)
+        return self._then("pack", make_pack, length, pad_value, drop_remainder, split, window, too_long)
+
+    def batch_by_size(
+        self,
+        max_size: float | Placeholder,
+        size_func: Callable[..., Any] | None = None,
+        *,
+        window: Count = 1000,
+        max_batch_size: Count | None = None,
+        multiple_of: Count = 1,
+        padding_values: Any = None,
+    ) -> Dataset[Any]:
+        """Padded batches of similar sizes, in which the rows times the largest size is at most `max_size`.
+
+        An element's size is the length of its first leaf, or `size_func(element)`, which may be a float. One that is
+        too large alone is an error. Batches are formed within each `window` of elements, and have at most
+        `max_batch_size` rows. `multiple_of` rounds up the padded length of every leaf, and sizes that are integers.
+        `padding_values` is as for `padded_batch`.
+
+        >>> batches = fl.Dataset.from_sequence([[1], [2, 2, 2, 2], [3, 3]]).batch_by_size(4)
+        >>> sorted(batch.tolist() for batch in batches)
+        [[[1, 0], [3, 3]], [[2, 2, 2, 2]]]
+        """
+        arguments = (max_size, size_func, window, max_batch_size, multiple_of, padding_values)
+        return self._then("batch_by_size", make_batch_by_size, *arguments)
 
     def window(
         self,
@@ -352,7 +403,7 @@ class Dataset(Described, Generic[T_co]):
     def bucket_by_sequence_length(
         self,
         element_length_func: Callable[..., Any],
-        bucket_boundaries: Iterable[int],
+        bucket_boundaries: Iterable[float],
         bucket_batch_sizes: Iterable[int],
         padded_shapes: Any = None,
         padding_values: Any = None,
@@ -360,12 +411,21 @@ class Dataset(Described, Generic[T_co]):
         no_padding: bool = False,
         drop_remainder: bool = False,
         *,
+        max_wait: int | None = None,
         name: str | None = None,
     ) -> Dataset[Any]:
-        """Padded batches of elements of similar length. There is one more batch size than there are boundaries."""
+        """Padded batches of elements of similar length. There is one more batch size than there are boundaries.
+
+        With `max_wait`, a bucket gives a short batch once that many inputs have followed its oldest element. That
+        bounds what a restore reads again.
+
+        >>> ds = fl.Dataset.from_sequence([[1, 1], [2], [3], [4], [5]])
+        >>> [batch.tolist() for batch in ds.bucket_by_sequence_length(len, [2], [2, 2], max_wait=3)]
+        [[[2], [3]], [[1, 1]], [[4], [5]]]
+        """
         padding = None if no_padding else Padding(padded_shapes, padding_values)
         arguments = (bucket_boundaries, bucket_batch_sizes, padding, pad_to_bucket_boundary, drop_remainder)
-        return self._with(make_bucket(self._plan, element_length_func, *arguments))
+        return self._with(make_bucket(self._plan, element_length_func, *arguments, max_wait))
 
     # Order and selection
 

@@ -24,6 +24,16 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
     return number
 
 
+def real_number(name: str, value: Any, minimum: float | None = None) -> float:
+    """An `int` or a `float`, from Python's, NumPy's or a tensor's."""
+    number: float = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or number != number:
+        raise InvalidArgumentError(f"{name} must be a number, not {value!r:.80}")
+    if minimum is not None and number < minimum:
+        raise InvalidArgumentError(f"{name} must be at least {minimum}, not {number}")
+    return number
+
+
 def function(name: str, value: Any) -> Callable[..., Any]:
     if not callable(value):
         raise InvalidArgumentError(f"{name} must be a function, not {type(value).__name__}")

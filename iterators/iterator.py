@@ -125,6 +125,7 @@ class Iterator(Described, Generic[T_co]):
         """For each stage: `stage`, `elements` made, its own `seconds`, elements `dropped`, and seconds `waited`.
 
         `seconds` adds up the work of all its threads. `waited` is how long the next stage waited for those threads.
+        `pack(split=False)` also has `cut` and `dropped_tokens`.
         """
         meters = {} if self._run is None else self._run.program.meters
         return [{"stage": stage.name} | meter.totals() for stage, meter in meters.items()]

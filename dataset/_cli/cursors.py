@@ -31,7 +31,13 @@ _DIRECT = {"range", "counter", "from_tensors", "from_tensor_slices", "list_files
 _NESTING = {"filter", "unique", "unbatch", "cache"}
 # Their cursors begin with their position.
 _COUNTING = _DIRECT | {"from_generator", "from_reader", "cloud_reader", "split", "share", "concatenate"}
-_COUNTING |= {"sample_from_datasets", "choose_from_datasets", "reduce_func", "bucket_by_sequence_length"}
+_COUNTING |= {
+    "sample_from_datasets",
+    "choose_from_datasets",
+    "reduce_func",
+    "bucket_by_sequence_length",
+    "batch_by_size",
+}
 _KEEPS_INDEX = _MAPS | _BATCHES | {"take", "enumerate", "with_epoch", "skip", "shard", "repeat"}
 _STREAMS = _NESTING | {"interleave", "flat_map", "from_generator", "scan", "take_while", "ignore_errors", "shuffle"}
 
@@ -105,7 +111,7 @@ class _Follower:
             self._note(f"repeat is in pass {(chained := ChainingCursor(*cursor)).part + 1}, counting from 1.")
             return self._nesting(before, chained.position, chained.input)
         if name == "pack":
-            return _ceiling(ExpandingCursor(*cursor).position, settings["length"])
+            return _ceiling(ExpandingCursor(*cursor).position, settings["length"] if settings.get("split", True) else 1)
         if name == "window":
             start = self._anchor(before, WindowCursor(*cursor).anchor)
             return None if start is None else start // int(settings["shift"]) + 1

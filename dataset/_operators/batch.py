@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,7 +12,7 @@ from feedline.formats.arguments import integer
 from feedline.formats.columns.batching import LeafBatcher, dense_batches, make_batches, ragged_batches
 from feedline.formats.columns.blocks import Block, ListBlock, Rows
 from feedline.formats.columns.failures import first_failures, on_good_rows
-from feedline.formats.columns.padding import Padding
+from feedline.formats.columns.padding import Padding, refuse_misspelt_keys
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.trees import Path, leaves, map_leaves, with_leaves
 from feedline.iterators.plans.context import Context
@@ -42,7 +43,7 @@ class Batch(Operator):
         if isinstance(self.batcher, Padding):
             spec = padded_spec(spec, self.batcher)
         elif self.batcher is ragged_batches:
-            spec = map_leaves(lambda leaf: TensorSpec(leaf.shape and (None, *leaf.shape[1:]), leaf.dtype), spec)
+            spec = _with_open_length(spec)
         return with_first_axis(spec, self.size if self.drop_remainder else None)
 
     def cardinality(self) -> int:
@@ -57,7 +58,11 @@ class Batch(Operator):
         return self.input.random_access() and RandomAccess(self._gatherer)
 
     def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
-        gather, count = context.gatherer(self.input, resources), self.input.cardinality()
+        def ask_for_multiple(rows: int) -> None:
+            context.ask_for_multiple(rows // math.gcd(rows, self.size))
+
+        gather = context._replace(ask_for_multiple=ask_for_multiple).gatherer(self.input, resources)
+        count = self.input.cardinality()
 
         def batches_at(is_short: int, positions: Rows) -> Block:
             size = count % self.size if is_short else self.size
@@ -76,14 +81,22 @@ class Batch(Operator):
         return lambda positions: gather_by_owner((positions == count // self.size) * 1, positions, batches_at)
 
     def _batched(self, block: Block, size: int) -> Block:
-        return ListBlock(make_batches(block, size, typing_empty_lists(self.batcher, self.input)))
+        return ListBlock(batches_of(block, size, self.batcher, self.input))
 
 
 def _rows_of_batches(numbers: Rows, stride: int, size: int) -> Rows:
     return (numbers[:, None] * stride + np.arange(size)).ravel()
 
 
-def typing_empty_lists(batcher: LeafBatcher, source: Node) -> LeafBatcher:
+def batches_of(block: Block, size: int, batcher: LeafBatcher, source: Node) -> list[Any]:
+    """`make_batches` for elements of `source`, with what needs more than one leaf to see."""
+    batches = make_batches(block, size, _typing_empty_lists(batcher, source))
+    if isinstance(batcher, Padding):
+        refuse_misspelt_keys(batcher.values, batches[0], ())
+    return batches
+
+
+def _typing_empty_lists(batcher: LeafBatcher, source: Node) -> LeafBatcher:
     """Gives the dtype that `source` declares to a batch of only empty lists, which has none of its own."""
 
     def batches(block: Block, size: int, path: Path) -> list[Any]:
@@ -109,7 +122,13 @@ def _retyped(batch: Any, spec: TensorSpec | None) -> Any:
     return batch if batch.any() or (batch.size and dtype.kind == "O") else batch.astype(dtype)
 
 
+def _with_open_length(spec: Any) -> Any:
+    return map_leaves(lambda leaf: TensorSpec(leaf.shape and (None, *leaf.shape[1:]), leaf.dtype), spec)
+
+
 def padded_spec(spec: Any, padding: Padding) -> Any:
+    if padding.multiple_of > 1:
+        spec = _with_open_length(spec)
     shapes = [(leaf, padding.shape_at(path)) for path, leaf in leaves(spec)]
     return with_leaves(spec, [leaf if shape is None else TensorSpec(shape, leaf.dtype) for leaf, shape in shapes])
 

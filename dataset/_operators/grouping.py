@@ -39,6 +39,10 @@ class Grouping(Operator):
     def keeps_remainder(self) -> bool:
         return True
 
+    def longest_wait(self) -> int | None:
+        """A window is given as it is once this many elements have followed its first."""
+        return None
+
     def open(self, context: Context, cursor: Cursor) -> Stream:
         return _Collecting(context, self, cursor)
 
@@ -64,7 +68,7 @@ class _Collecting(Stream):
     def __init__(self, context: Context, stage: Grouping, cursor: Cursor) -> None:
         position, read, anchor, starts = GroupingCursor(*cursor or ())
         super().__init__(context.scope, position)
-        self._stage, self._finish = stage, stage.finisher()
+        self._stage, self._finish, self._longest_wait = stage, stage.finisher(), stage.longest_wait()
         self._upstream = self._own_input(paired_calls(context, stage, anchor, stage.key_function()))
         self._last_mark: Mark = lambda _: anchor
         self._open: dict[Any, _Group] = {}
@@ -98,6 +102,8 @@ class _Collecting(Stream):
         read_at: list[int] = []
         windows: list[_Group] = []
         try:
+            # One element can fill a window and make another overdue, and a checkpoint may lie between the two.
+            self._emit_overdue(self._upstream.position, outputs, read_at, windows)
             while not outputs and (chunk := self._upstream.read(1 if self._upstream.on_demand else MAX_ROWS)):
                 windows.clear()
                 self._collect(chunk, outputs, read_at, windows)
@@ -130,8 +136,16 @@ class _Collecting(Stream):
                 window.elements.append(element)
                 if len(window.elements) == window.size:
                     self._emit(key, at + 1, outputs, read_at, emitted)
+                if self._longest_wait is not None:
+                    self._emit_overdue(at + 1, outputs, read_at, emitted)
         finally:
             self._last_mark = chunk.mark
+
+    def _emit_overdue(self, read: int, outputs: list[Any], read_at: list[int], emitted: list[_Group]) -> None:
+        if self._longest_wait is not None and self._open:
+            key, oldest = next(iter(self._open.items()))
+            if read - oldest.start > self._longest_wait:
+                self._emit(key, read, outputs, read_at, emitted)
 
     def _emit(self, key: Any, read: int, outputs: list[Any], read_at: list[int], emitted: list[_Group]) -> None:
         window = self._open[key]

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline._operators.vectorized import Vectorized
-from feedline.formats.arguments import function
+from feedline.formats.arguments import function, integer
+from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.parallelism import Parallelism, parallelism
@@ -40,13 +41,23 @@ class Map(Transforming):
 
 @node
 class VectorizedMap(Map):
+    batch_size: int | None = None
+
     def details(self) -> dict[str, Any]:
-        return super().details() | {"vectorized": True}
+        sized = {} if self.batch_size is None else {"batch_size": self.batch_size}
+        return super().details() | {"vectorized": True} | sized
 
     def transform(self, context: Context, labels: Labels) -> Transform:
-        return Vectorized(self.function)
+        return Vectorized(self.function, self.batch_size)
+
+    def dispatcher(self, context: Context, labels: Labels) -> Dispatcher:
+        return Dispatcher(context, self, self.transform(context, labels), self.parallelism, self.batch_size or 1)
 
 
-def make_map(source: Node, map_func: Any, calls: Any, executor: Any, vectorized: Any) -> Node:
-    kind = VectorizedMap if vectorized else Map
-    return kind(source, function("map_func", map_func), parallelism(calls, executor))
+def make_map(source: Node, map_func: Any, calls: Any, executor: Any, vectorized: Any, batch_size: Any) -> Node:
+    arguments = source, function("map_func", map_func), parallelism(calls, executor)
+    if batch_size is None:
+        return VectorizedMap(*arguments) if vectorized else Map(*arguments)
+    if not vectorized:
+        raise InvalidArgumentError("map's batch_size needs vectorized=True. For batches as elements, call batch first.")
+    return VectorizedMap(*arguments, integer("batch_size", batch_size, 1))

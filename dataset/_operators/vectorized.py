@@ -1,4 +1,4 @@
-"""`map(vectorized=True)`: calling a function on batches of whatever size is at hand."""
+"""`map(vectorized=True)`: calling a function on batches, of `batch_size` or of whatever size is at hand."""
 
 from __future__ import annotations
 
@@ -13,22 +13,28 @@ from feedline.formats.columns.batching import dense_batches, make_batches
 from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, join_results
 from feedline.formats.columns.stacking import types_of
 from feedline.formats.columns.trees import leaves
-from feedline.formats.columns.unbatching import as_kept, rows_of
+from feedline.formats.columns.unbatching import as_columns, as_kept, rows_of
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.runtime.aliasing import secured
 from feedline.iterators.runtime.transforms import Outcome, WholeBlockError, call_with, not_the_end
+
+# These share a batch without changing one another.
+_KEPT_AS_OBJECTS = frozenset({str, bytes, type(None)})
 
 
 @dataclass(eq=False)
 class Vectorized:
     function: Callable[..., Any]
+    batch_size: int | None = None
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
         pieces: list[Block] = []
         # A batch that fails is tried again, so the function must not change the block itself.
-        for run in _alike_runs(as_kept(block.resolve())):
-            if (error := self._apply(run, pieces)) is not None:
-                return join_results(pieces), error
+        for run in _alike_runs(as_kept(as_columns(block))):
+            size = self.batch_size or len(run)
+            for start in range(0, len(run), size):
+                if (error := self._apply(run.slice(start, start + size), pieces)) is not None:
+                    return join_results(pieces), error
         return join_results(pieces), None
 
     def _apply(self, block: Block, pieces: list[Block]) -> Exception | None:
@@ -72,7 +78,9 @@ def _is_uniform(block: Block) -> bool:
         return all(map(_is_uniform, block.children))
     if isinstance(block, ListBlock):
         kinds = types_of(block.items)
-        return len(kinds) == 1 and issubclass(kinds.pop(), int | float | str | bytes | np.number)
+        return kinds <= _KEPT_AS_OBJECTS or (
+            len(kinds) == 1 and issubclass(kinds.pop(), int | float | str | bytes | np.number)
+        )
     return isinstance(block, StringBlock) or (isinstance(block, ArrayBlock) and block.array.dtype.kind != "O")
 
 
@@ -81,6 +89,8 @@ def _signature(element: Any) -> Any:
 
 
 def _leaf_signature(leaf: Any) -> Any:
+    if type(leaf) in _KEPT_AS_OBJECTS:
+        return object
     if isinstance(leaf, list):
         return len(leaf), {repr(_leaf_signature(item)) if isinstance(item, list) else type(item) for item in leaf}
     return type(leaf), getattr(leaf, "shape", None), getattr(leaf, "dtype", None)

@@ -160,7 +160,7 @@ def leaf_values(block: Block, path: Path) -> list[Any]:
 
 def own_objects(block: Block, batch: Array) -> Array:
     """`batch`, which was made from `leaf_values(block)`, sharing no object that `block` will hand out again."""
-    if isinstance(block, KeptBlock) and batch.dtype == object:
+    if isinstance(block, KeptBlock) and batch.dtype == object and not set(map(type, batch.flat)) <= {str, bytes}:
         copied: Array = copy_values(batch)
         return copied
     return batch

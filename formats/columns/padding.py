@@ -15,7 +15,7 @@ from feedline.formats.columns.batching import dense_batches, leaf_values, own_ob
 from feedline.formats.columns.blocks import Array, ArrayBlock, Block, RaggedBlock, StringBlock
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.stacking import as_array, as_torch_batch, common_dtype, stack, typed_arrays, types_of
-from feedline.formats.columns.trees import Path, describe_path
+from feedline.formats.columns.trees import Path, branch_of, describe_path, outline
 from feedline.formats.errors import InvalidArgumentError
 
 Shape = tuple[int | None, ...]
@@ -23,20 +23,39 @@ Shape = tuple[int | None, ...]
 
 @dataclass(frozen=True)
 class Padding:
-    """A leaf batcher. `shapes` and `values` are trees like the element's, or one value for all that lies below."""
+    """A leaf batcher. `shapes` and `values` are trees like the element's, or one value for all that lies below.
+
+    A dict in `values` may leave keys out.
+    """
 
     shapes: Any = None
     values: Any = None
     # The size of the axes that `shapes` leaves open. None is the batch's longest.
     open_size: int | None = None
+    # Of the padded size of each leaf's first axis.
+    multiple_of: int = 1
 
     def __call__(self, block: Block, size: int, path: Path) -> list[Any]:
+        batches = self._batches(block, size, path)
+        return batches if self.multiple_of == 1 else [self._rounded_up(batch, path) for batch in batches]
+
+    def _rounded_up(self, batch: Array, path: Path) -> Array:
+        if batch.ndim < 2 or not (missing := -batch.shape[1] % self.multiple_of):
+            return batch
+        filler = np.empty((len(batch), missing, *batch.shape[2:]), batch.dtype)
+        filler.fill(_fill_for(self._value_at(path), batch.dtype, [batch], path))
+        return np.concatenate([batch, filler], axis=1)
+
+    def _value_at(self, path: Path) -> Any:
+        return _option_at(self.values, path, "padding_values", may_lack_keys=True)
+
+    def _batches(self, block: Block, size: int, path: Path) -> list[Any]:
         block, shape, starts = block.resolve(), self.shape_at(path), range(0, len(block), size)
         if not shape and isinstance(block, ArrayBlock | StringBlock):
             array = block.columns()[0]
             if (array.dtype.kind != "O" or isinstance(block, StringBlock)) and (shape is None or array.ndim == 1):
                 return dense_batches(block, size, path)
-        fill = _option_at(self.values, path, "padding_values")
+        fill = self._value_at(path)
         if isinstance(block, RaggedBlock) and len(block.ragged.shape) == 2:
             return [_pad_rows(block.ragged[start : start + size], shape, fill, path) for start in starts]
         values = leaf_values(block, path)
@@ -45,6 +64,7 @@ class Padding:
 
     def settings(self) -> dict[str, Any]:
         options = {"padded_shapes": self.shapes, "padding_values": self.values}
+        options["multiple_of"] = self.multiple_of if self.multiple_of > 1 else None
         return {name: _plain(option) for name, option in options.items() if option is not None}
 
     def shape_at(self, path: Path) -> Shape | None:
@@ -53,6 +73,18 @@ class Padding:
             return None
         sizes = shape if isinstance(shape, Iterable) else [shape]
         return tuple(self.open_size if size in (None, -1) else integer("A padded size", size, 0) for size in sizes)
+
+
+def refuse_misspelt_keys(values: Any, batch: Any, path: Path) -> None:
+    """A key too many is harmless, unless another is left out."""
+    if not isinstance(values, Mapping | tuple | list) or (branch := branch_of(batch)) is None:
+        return
+    if isinstance(values, Mapping) and branch.keys - values.keys() and (unknown := values.keys() - branch.keys):
+        raise InvalidArgumentError(
+            f"padding_values has {sorted(unknown, key=str)}, but {describe_path(path)} is {outline(batch)}"
+        )
+    for key, child in zip(branch.keys, branch.children(batch), strict=True):
+        refuse_misspelt_keys(_option_at(values, (key,), "padding_values", may_lack_keys=True), child, (*path, key))
 
 
 def _plain(option: Any) -> Any:
@@ -64,13 +96,15 @@ def _plain(option: Any) -> Any:
     return option.tolist() if isinstance(option, np.ndarray | np.generic) else option
 
 
-def _option_at(option: Any, path: Path, name: str) -> Any:
+def _option_at(option: Any, path: Path, name: str, *, may_lack_keys: bool = False) -> Any:
     for key in path:
         if not isinstance(option, Mapping | tuple | list):
             break
         try:
             option = getattr(option, key) if isinstance(option, tuple) and isinstance(key, str) else option[key]
         except (LookupError, TypeError, AttributeError):
+            if may_lack_keys and isinstance(option, Mapping):
+                return None
             raise InvalidArgumentError(
                 f"{name} has no entry for {describe_path(path)}. Give it the element's structure."
             ) from None

@@ -50,6 +50,8 @@ class Context(NamedTuple):
     file_sizes: FileSizes | None = None
     # Tells the stage that chooses positions that it asked for too few to keep a map's workers busy.
     ask_for_more: Callable[[], None] = lambda: None
+    # Tells it, at the start, to ask for multiples of a count.
+    ask_for_multiple: Callable[[int], None] = lambda _: None
 
     def open(self, plan: Node, cursor: Cursor) -> Stream:
         """Opens `plan`, and has its work counted in `stats()`."""

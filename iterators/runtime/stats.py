@@ -7,6 +7,7 @@ so what that clock shows for a piece of work is the stage's own time, whatever t
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from time import perf_counter
 from typing import Any
 
@@ -38,14 +39,16 @@ class Meter:
     """One stage's totals. Call `begin` before a piece of work, and pass what it returns to a `record` method after.
 
     `seconds` is its own work, on whichever threads. `waited` is how long its reader waited for those other threads.
+    `own_totals` are figures that only this kind of stage has.
     """
 
-    __slots__ = ("_clock", "dropped", "elements", "seconds", "waited")
+    __slots__ = ("_clock", "dropped", "elements", "own_totals", "seconds", "waited")
 
     def __init__(self, clock: Clock | None = None) -> None:
         self._clock = clock or Clock()
         self.elements = self.dropped = 0
         self.seconds = self.waited = 0.0
+        self.own_totals: Counter[str] = Counter()
 
     def begin(self) -> Any:
         account = self._clock.account
@@ -74,4 +77,5 @@ class Meter:
         self.seconds += seconds
 
     def totals(self) -> dict[str, Any]:
-        return {"elements": self.elements, "seconds": self.seconds, "dropped": self.dropped, "waited": self.waited}
+        common = {"elements": self.elements, "seconds": self.seconds, "dropped": self.dropped, "waited": self.waited}
+        return {**common, **self.own_totals}

@@ -113,6 +113,11 @@ class Stream:
             return chunk
         return Chunk(chunk.block.slice(start - chunk.start, stop - chunk.start), start, stop, chunk.mark)
 
+    @property
+    def surplus(self) -> int:
+        """How many elements are made already, and wait to be read."""
+        return 0 if self._surplus is None else self._surplus.stop - self.position
+
     def ready(self, seconds: float) -> bool:
         """False if, after up to `seconds`, a read would still wait for a thread that reads ahead."""
         return True

@@ -129,6 +129,7 @@ class Transforming(Elementwise):
     def _gatherer(self, labels: Labels, context: Context, resources: ExitStack) -> Gather:
         gather = context.gatherer(self.input, resources)
         dispatcher = resources.enter_context(closing(self.dispatcher(context._replace(ahead=False), labels)))
+        context.ask_for_multiple(dispatcher.multiple)
 
         def transformed(positions: Rows) -> Block:
             block, labelled = gather(positions), labels.of(positions)

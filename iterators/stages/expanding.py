@@ -37,6 +37,7 @@ class Expanding(Stream):
         self._call, self._expand = stage.name, expand
         self._reader = self._own_input(Buffered(context.open(stage.input, upstream_cursor), upstream_cursor))
         self._pacer, self._rows_each = Pacer(), 1.0
+        self._restored = False
         if delivered:
             first = self._reader.position
             self.replay(1)
@@ -46,13 +47,19 @@ class Expanding(Stream):
                     f"Element {first} before {self._call} is shorter than when the checkpoint was saved. "
                     "The data has changed, or a function does not give the same results on each run."
                 )
+        self._restored = True
 
     def _produce(self, limit: int) -> Output | None:
         reader = self._reader
         while count := reader.fill(self._pacer.start(1 if reader.on_demand else math.ceil(limit / self._rows_each))):
+            # After a slow input, readers ask for a few rows at a time, and expanding so few costs the most.
+            if self._restored and (surplus := reader.stream.surplus):
+                count += reader.read_more(surplus)
             start, first = self.position, reader.position
             elements, upstream_mark = reader.take(count)
-            rows, lengths = self._expanded(elements, first)
+            (rows, lengths), error = expand_until_failure(self._call, self._expand, elements, first)
+            if error is not None:
+                self._fail_next(error)
             self._pacer.finish(elements)
             self._rows_each = max(len(rows) / count, 0.01)
             if len(rows):
@@ -72,11 +79,14 @@ class Expanding(Stream):
 
         return rows, mark
 
-    def _expanded(self, elements: Block, first: int) -> Expansion:
-        pieces, error = until_failure(lambda start, stop: self._expand(elements.slice(start, stop)), 0, len(elements))
-        lengths = np.concatenate([np.arange(0), *[counts for _, counts in pieces]])
-        if error is not None:
-            origin = f" ({place})" if (place := elements.origin(len(lengths))) else ""
-            error.add_note(f"while running {self._call}() on element {first + len(lengths)}{origin}")
-            self._fail_next(error)
-        return join_results(rows for rows, _ in pieces), lengths
+
+def expand_until_failure(
+    call: str, expand: Callable[[Block], Expansion], elements: Block, first: int
+) -> tuple[Expansion, Exception | None]:
+    """The rows of the elements before the first that fails, and its error. `first` is the position of `elements`."""
+    pieces, error = until_failure(lambda start, stop: expand(elements.slice(start, stop)), 0, len(elements))
+    lengths = np.concatenate([np.arange(0), *[counts for _, counts in pieces]])
+    if error is not None:
+        origin = f" ({place})" if (place := elements.origin(len(lengths))) else ""
+        error.add_note(f"while running {call}() on element {first + len(lengths)}{origin}")
+    return (join_results(rows for rows, _ in pieces), lengths), error

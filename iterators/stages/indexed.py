@@ -86,13 +86,14 @@ class Gathered(Stream):
                 "hold other elements. A repeat count can grow only after shuffle() and concatenate, not before them."
             )
         self._pacer, self._demand = Pacer(0.05), _Demand()
-        inner, resources = context._replace(ask_for_more=self._demand.ask), self._own(ExitStack())
+        inner = context._replace(ask_for_more=self._demand.ask, ask_for_multiple=self._demand.ask_for_multiple)
+        resources = self._own(ExitStack())
         # The stage's own work is counted as this stream's.
         self._gather = inner.gatherer(plan, resources) if of_input else access.gatherer(inner, resources)
 
     def _produce(self, limit: int) -> Output | None:
         while (begin := self._round + self._first) < self._length:
-            count = max(self._pacer.start(limit), self._demand.rows)
+            count = self._demand.count(self._pacer.start(limit))
             block = self._gather(np.arange(begin, min(begin + count * self._step, self._length), self._step))
             self._pacer.finish(block)
             self._demand.settle(block)
@@ -128,16 +129,23 @@ class Gathered(Stream):
 
 
 class _Demand:
-    """How many rows keep every worker upstream busy, however long they take."""
+    """How many rows keep every worker upstream busy and fill a map's batches, however long they take."""
 
-    rows, _asked = 1, False
+    _rows, _multiple, _asked = 1, 1, False
+
+    def count(self, wanted: int) -> int:
+        rows = max(wanted, self._rows, self._multiple)
+        return rows - rows % self._multiple
+
+    def ask_for_multiple(self, rows: int) -> None:
+        self._multiple = max(self._multiple, rows)
 
     def ask(self) -> None:
         self._asked = True
 
     def settle(self, block: Block) -> None:
         if self._asked and 4 * block.nbytes() < BYTE_BUDGET:
-            self.rows = 2 * len(block)
+            self._rows = 2 * len(block)
         self._asked = False
 
 

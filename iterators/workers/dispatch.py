@@ -14,6 +14,7 @@ from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import AUTOTUNE, Node
 from feedline.iterators.plans.parallelism import BYTE_BUDGET, SERIAL, Parallelism, usable_cores
 from feedline.iterators.plans.prose import describe
+from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Chunk, Stream
@@ -41,7 +42,12 @@ class Dispatching(Protocol):
 
 
 class Dispatcher:
-    def __init__(self, context: Context, stage: Node, transform: Transform, parallelism: Parallelism = SERIAL) -> None:
+    """The transform gets blocks of a `multiple` of rows, where the input has them."""
+
+    def __init__(
+        self, context: Context, stage: Node, transform: Transform, parallelism: Parallelism = SERIAL, multiple: int = 1
+    ) -> None:
+        self.multiple = 1 if context.serial else multiple
         droppable = tuple(kind for tolerance in context.tolerances for kind in tolerance.exceptions)
         self._job = job = Job(transform, droppable)
         self._meter = context.meter
@@ -72,7 +78,7 @@ class Dispatcher:
             chunk, task = self._in_flight.popleft()
             return chunk, self._collect(self._pool, chunk.block, task)
         # Workers that find nothing in flight have met the end or an error, and reading again repeats it.
-        direct = upstream.read(min(limit, self._pacer.rows))
+        direct = self._read(upstream, min(limit, self._pacer.rows))
         return direct and (direct, self._run_here(direct.block, upstream.labels.between(direct.start, direct.stop)))
 
     def run(self, block: Block, labels: Sequence[int]) -> Result:
@@ -80,7 +86,7 @@ class Dispatcher:
         pool, count = self._pool, len(block)
         if pool is None or not (width := self._resized(pool)):
             return self._run_here(block, labels)
-        size = min(self._pacer.rows, -(-count // width))
+        size = self._rounded(min(self._pacer.rows, -(-count // width)))
         parts = [(start, block.slice(start, start + size)) for start in range(0, count, size)]
         tasks = [pool.submit(partial(_run, self._backend, part, labels[at : at + size])) for at, part in parts]
         results = [self._collect(pool, part, task) for (_, part), task in zip(parts, tasks, strict=True)]
@@ -93,13 +99,25 @@ class Dispatcher:
 
     def is_short_of_work(self, count: int) -> bool:
         """Whether blocks of `count` rows leave workers idle."""
-        return self._pool is not None and count < 2 * self._pool.size * self._pacer.rows
+        return self._pool is not None and count < 2 * self._pool.size * self._rounded(self._pacer.rows)
 
     def close(self) -> None:
         if self._pool is not None:
             self._scope.cancel()
             self._in_flight.clear()
             self._pool.join()
+
+    def _rounded(self, rows: int) -> int:
+        return max(rows - rows % self.multiple, self.multiple)
+
+    def _read(self, upstream: Stream, rows: int) -> Chunk | None:
+        if self.multiple == 1:
+            return upstream.read(rows)
+        reader, start = Buffered(upstream, None), upstream.position
+        if not (count := reader.fill(self._rounded(rows))):
+            return None
+        block, mark = reader.take(count)
+        return Chunk(block, start, start + count, mark)
 
     def _resized(self, pool: ThreadPool[Result]) -> int:
         width = self._width if self._tuner is None else self._tuner.threads
@@ -115,7 +133,7 @@ class Dispatcher:
                 if self._in_flight[0][1].finished.is_set():
                     return
             try:
-                chunk = upstream.read(self._pacer.rows)
+                chunk = self._read(upstream, self._pacer.rows)
             except Exception:
                 return
             if chunk is None:

@@ -22,6 +22,7 @@ from feedline.iterators.checkpoints.state import VERSION
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 import golden_cases as cases
+from megatron_writer import write_megatron
 from recordio_writer import chunk
 
 
@@ -38,6 +39,7 @@ def write_data(folder):
         for n in range(12):
             writer.write(fl.encode_example({"n": n, "tokens": np.arange(n % 4 + 1)}))
     (folder / "records.recordio").write_bytes(b"".join(chunk([b"%d-%d" % (i, j) for j in range(4)]) for i in range(3)))
+    write_megatron(folder / "tokens", [range(n, n + n % 4) for n in range(12)])
     with gzip.GzipFile(folder / "samples.tar.gz", "wb", mtime=0) as file, tarfile.open(None, "w", file) as archive:
         for n in range(9):
             for field in ("cls", "txt"):

@@ -39,6 +39,7 @@ def run(pipeline, place=Place()):  # noqa: B008
     operators = {
         "map": lambda: ((v * 3 + a) % 101 for v in x),
         "vectorized": lambda: ((v * 3 + a) % 101 for v in x),
+        "vectorized_in_batches": lambda: ((v * 3 + a) % 101 for v in x),
         "random_map": lambda: _random_map(pipeline, x, place),
         "ignore_errors": lambda: (v for v in x if v % a),
         "reuse": lambda: x,
@@ -63,9 +64,13 @@ def run(pipeline, place=Place()):  # noqa: B008
         "padded_batch": lambda: (checksum(_padded(group, -1)) for group in groups(map(tokens, x), a)),
         "ragged_batch": lambda: (checksum(tokens(v)) for v in x),
         "pack": lambda: map(checksum, pack(map(tokens, x), a, b)),
+        "pack_whole": lambda: (checksum(row) for part in groups(map(tokens, x), b) for row in pack_whole(part, a, c)),
+        "batch_by_size": lambda: (
+            checksum(rows) for part in groups(map(tokens, x), b) for rows in by_size(part, a, c, d)
+        ),
         "window": lambda: map(checksum, windows(list(x), a, b, c, d)),
         "group": lambda: (v + key for key, group in by_key(x, lambda v: v % a, lambda _: b) for v in group),
-        "bucket": lambda: _buckets(x, [a, b, 2]),
+        "bucket": lambda: _buckets(x, [a, b, 2], c),
         "flat_map": lambda: interleave(_children(pipeline, x, place), 1, 1),
         "interleave": lambda: interleave(_children(pipeline, x, place), b, c),
         "concatenate": lambda: (v for part in (x, other) for v in part),
@@ -130,13 +135,17 @@ def windows(values, size, shift, stride, drop_remainder):
     return (window for window in cut if len(window) == size or not drop_remainder)
 
 
-def by_key(values, key_of, size_of):
-    waiting = {}
-    for value in values:
+def by_key(values, key_of, size_of, max_wait=None):
+    waiting, since = {}, {}
+    for at, value in enumerate(values):
         key = key_of(value)
-        waiting.setdefault(key, []).append(value)
+        if key not in waiting:
+            waiting[key], since[key] = [], at
+        waiting[key].append(value)
         if len(waiting[key]) == size_of(key):
             yield key, waiting.pop(key)
+        for overdue in [key for key in waiting if at - since[key] == max_wait]:
+            yield overdue, waiting.pop(overdue)
     yield from sorted(waiting.items())
 
 
@@ -150,12 +159,43 @@ def pack(sequences, length, drop_remainder):
         yield [column + [0] * (length - len(row)) for column in ([token for token, _ in row], segments, positions)]
 
 
+def pack_whole(sequences, length, too_long):
+    pieces = []
+    for sequence in sequences:
+        cut = list(groups(iter(sequence), length))
+        pieces += {"split": cut, "truncate": cut[:1], "drop": cut if len(cut) == 1 else []}[too_long]
+    rows = []
+    for number in sorted(range(len(pieces)), key=lambda number: -len(pieces[number])):
+        used = [sum(len(pieces[other]) for other in row) for row in rows]
+        if fitting := [at for at in range(len(rows)) if used[at] + len(pieces[number]) <= length]:
+            rows[max(fitting, key=used.__getitem__)].append(number)
+        else:
+            rows.append([number])
+    return [next(pack(row, length, False)) for row in _scattered(rows, pieces)]
+
+
+def by_size(sequences, max_size, max_rows, multiple):
+    sizes = [-(-len(sequence) // multiple) * multiple for sequence in sequences]
+    waiting, batches = sorted(range(len(sizes)), key=sizes.__getitem__), []
+    while waiting:
+        rows = max(n for n, last in enumerate(waiting[:max_rows], 1) if n * sizes[last] <= max_size)
+        batches, waiting = [*batches, waiting[:rows]], waiting[rows:]
+    widths = (max(found) for found in _scattered(batches, sizes))
+    pairs = zip(_scattered(batches, sequences), widths, strict=True)
+    return [[row + [0] * (width - len(row)) for row in rows] for rows, width in pairs]
+
+
+def _scattered(numbers, values):
+    key = derive_key("scattered", *map(min, numbers))
+    return [[values[number] for number in sorted(group)] for group in permuted(key, numbers)]
+
+
 def _padded(rows, fill):
     return [row + [fill] * (max(map(len, rows)) - len(row)) for row in rows]
 
 
-def _buckets(values, sizes):
-    found = by_key(map(tokens, values), lambda row: bisect_right([2, 4], len(row)), sizes.__getitem__)
+def _buckets(values, sizes, max_wait):
+    found = by_key(map(tokens, values), lambda row: bisect_right([2, 4], len(row)), sizes.__getitem__, max_wait)
     return (checksum(_padded(rows, 0)) for _, rows in found)
 
 
@@ -220,6 +260,7 @@ def _labels(pipeline):
     keeping = (
         "map",
         "vectorized",
+        "vectorized_in_batches",
         "random_map",
         "ignore_errors",
         "prefetch",

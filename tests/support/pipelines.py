@@ -38,6 +38,10 @@ def checksum(values):
     return sum((place + 1) * int(value) for place, value in enumerate(np.ravel(values))) % 1009 + 1009 * len(values)
 
 
+def row_checksum(row):
+    return checksum(list(row.values()))
+
+
 def tokens(x):
     return [int(x) + 1 + offset for offset in range(int(x) % 5)]
 
@@ -72,6 +76,7 @@ def _build(pipeline, folder, workers):
     operators = {
         "map": lambda: ds.map(lambda x: (x * 3 + a) % 101, workers),
         "vectorized": lambda: ds.map(lambda x: (x * 3 + a) % 101, workers, vectorized=True),
+        "vectorized_in_batches": lambda: ds.map(lambda x: (x * 3 + a) % 101, workers, vectorized=True, batch_size=b),
         "random_map": lambda: ds.random_map(lambda x, rng: x + int(rng.integers(50)), a, workers),
         "ignore_errors": lambda: ds.map(fail_on_multiples(a), workers).ignore_errors(),
         "reuse": lambda: ds.map(partial(write_on_this_thread, a, b, c)).map(reusing(a, b)[1]),
@@ -95,10 +100,14 @@ def _build(pipeline, folder, workers):
         "unbatch": lambda: ds.batch(a, b).unbatch(),
         "padded_batch": lambda: ds.map(tokens).padded_batch(a, padding_values=-1).map(checksum),
         "ragged_batch": lambda: ds.map(tokens).ragged_batch(a).unbatch().map(checksum),
-        "pack": lambda: ds.map(tokens).pack(a, drop_remainder=b).map(lambda row: checksum(list(row.values()))),
+        "pack": lambda: ds.map(tokens).pack(a, drop_remainder=b).map(row_checksum),
+        "pack_whole": lambda: ds.map(tokens).pack(a, split=False, window=b, too_long=c).map(row_checksum),
+        "batch_by_size": lambda: (
+            ds.map(tokens).batch_by_size(a, window=b, max_batch_size=c, multiple_of=d).map(checksum)
+        ),
         "window": lambda: ds.window(a, b, c, d).map(lambda window: checksum(list(window))),
         "group": lambda: ds.group_by_window(lambda x: x % a, lambda key, window: window.map(lambda x: x + key), b),
-        "bucket": lambda: ds.map(tokens).bucket_by_sequence_length(len, [2, 4], [a, b, 2]).map(checksum),
+        "bucket": lambda: ds.map(tokens).bucket_by_sequence_length(len, [1.5, 4], [a, b, 2], max_wait=c).map(checksum),
         "flat_map": lambda: ds.flat_map(lambda x: child(a, x, workers)),
         "interleave": lambda: ds.interleave(lambda x: child(a, x), b, c, workers),
         "concatenate": lambda: ds + others[0],
@@ -124,6 +133,11 @@ def _source(name, folder, length, *args):
             {"x": fl.FixedLenFeature((), np.int64)}
         )
         return rows.map(lambda row: row["x"])
+    if name == "token_file":
+        path = folder / f"{length}.bin"
+        if not path.exists():
+            np.arange(length + 1, dtype=np.int64).tofile(path)
+        return fl.TokenDataset(path, 2, dtype=np.int64, stride=1).map(lambda window: window[0])
     sources = {
         "range": lambda: D.range(length),
         "counter": lambda: D.counter().take(length),
@@ -137,11 +151,11 @@ def _source(name, folder, length, *args):
 def indexable(pipeline):
     name, source, *args = pipeline
     if source is None:
-        return name in ("range", "counter", "slices", "sequence")
+        return name in ("range", "counter", "slices", "sequence", "token_file")
     keeps = ("map", "vectorized", "random_map", "take", "skip", "shard", "permute", "repeat", "forever", "prefetch")
     others = all(indexable(arg) for arg in args if isinstance(arg, tuple))
     return (
-        name in (*keeps, "split", "enumerate", "batch", "padded_batch", "concatenate", "zip")
+        name in (*keeps, "split", "enumerate", "batch", "padded_batch", "concatenate", "zip", "vectorized_in_batches")
         and indexable(source)
         and others
     )
@@ -160,12 +174,14 @@ kinds = st.sampled_from(["plain", "mapped", "shuffled"])
 
 sources = st.one_of(
     st.tuples(st.sampled_from(["range", "counter", "slices", "sequence", "generator"]), st.none(), st.integers(0, 40)),
+    st.tuples(st.just("token_file"), st.none(), st.integers(0, 40)),
     st.tuples(st.just("files"), st.none(), st.integers(0, 40), st.integers(1, 3), st.sampled_from([None, 2]), flag),
 )
 
 ARGUMENTS = {
     "map": (small,),
     "vectorized": (small,),
+    "vectorized_in_batches": (small, size),
     "random_map": (seed,),
     "ignore_errors": (st.integers(2, 5),),
     "reuse": (st.sampled_from(list(WAYS)), st.sampled_from(LENGTHS), size),
@@ -190,9 +206,11 @@ ARGUMENTS = {
     "padded_batch": (size,),
     "ragged_batch": (size,),
     "pack": (size, flag),
+    "pack_whole": (st.integers(1, 7), st.integers(1, 12), st.sampled_from(["truncate", "split", "drop"])),
+    "batch_by_size": (st.integers(6, 14), st.integers(1, 12), st.none() | size, st.integers(1, 3)),
     "window": (size, size, st.integers(1, 3), flag),
     "group": (size, size),
-    "bucket": (size, size),
+    "bucket": (size, size, st.none() | st.integers(0, 8)),
     "flat_map": (kinds,),
     "interleave": (kinds, size, size),
     "concatenate": (None,),
