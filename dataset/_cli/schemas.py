@@ -39,7 +39,7 @@ def contents_of(files: list[DataFile], sample: int | None) -> Contents:
         with suppress(FailedPreconditionError):
             columns = leaves(file.dataset().element_spec)
             return Contents("rows", {".".join(map(str, path)): _type_of(spec) for path, spec in columns})
-    return Contents("lines" if file.format == "text" else "bytes", {})
+    return Contents({"text": "lines", "token": "sequences of tokens"}.get(file.format, "bytes"), {})
 
 
 def code_for(file: DataFile, filenames: list[str], contents: Contents) -> str:

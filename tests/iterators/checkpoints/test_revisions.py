@@ -25,6 +25,16 @@ BUFFERS = {
     "batch": lambda ds: ds.batch(4).unbatch(),
     "pack": lambda ds: ds.map(lambda x: [x, -1, -1]).pack(7, pad_value=-1).map(tokens).unbatch().filter(is_token),
     "bucket": lambda ds: ds.bucket_by_sequence_length(lambda x: x % 3, [1, 2], [3, 2, 5], no_padding=True).unbatch(),
+    "pack whole": lambda ds: (
+        ds.map(lambda x: [x] + [-1] * (x % 3))
+        .pack(4, pad_value=-1, split=False, window=5)
+        .map(tokens)
+        .unbatch()
+        .filter(is_token)
+    ),
+    "batch_by_size": lambda ds: ds.batch_by_size(4, lambda x: x % 3, window=5).unbatch(),
+    "max_wait": lambda ds: ds.bucket_by_sequence_length(lambda x: x % 3, [1], [4, 3], max_wait=4).unbatch(),
+    "vectorized": lambda ds: ds.map(lambda x: x, vectorized=True, batch_size=6),
     "window": lambda ds: ds.window(3).flat_map(lambda window: window),
     "interleave": lambda ds: ds.batch(3).interleave(D.from_tensor_slices, 3),
     "concatenate": lambda ds: ds + D.range(0),
