@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.formats.columns.batching import split_keys
 from feedline.formats.columns.blocks import Block, Rows, StructBlock
 from feedline.formats.columns.failures import Failure, failures_of, good_rows, with_failures
 from feedline.formats.columns.trees import Branch
@@ -106,8 +107,11 @@ def paired_calls(context: Context, stage: Operator, cursor: Cursor, function: Ca
 
 
 def unpair(block: Block) -> tuple[Block, Block]:
-    assert isinstance(block, StructBlock)
-    return block.children[0].located(block.origins), block.children[1]
+    """Blocks of unlike layouts that were joined have become a list of pairs."""
+    parts = split_keys(block)
+    assert parts is not None
+    inputs, results = parts[1]
+    return inputs.located(block.origins), results
 
 
 class Transforming(Elementwise):

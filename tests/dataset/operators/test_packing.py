@@ -136,6 +136,12 @@ def test_batches_keep_to_their_budget_with_little_padding(multiple):
     assert sum(LENGTHS) / sum(ids.size for ids, _ in batches) > (0.95 if multiple == 1 else 0.85)
 
 
+def test_a_window_may_join_unlike_sources():
+    ds = D.from_tensor_slices(np.int32([[1, 1], [2, 2]])) + D.from_sequence([[3]])
+    assert [batch.tolist() for batch in ds.batch_by_size(6)] == [[[1, 1], [2, 2], [3, 0]]]
+    assert [row["tokens"].tolist() for row in ds.pack(6, split=False)] == [[1, 1, 2, 2, 3, 0]]
+
+
 def test_sizes_may_be_seconds():
     clips = D.from_sequence([{"name": f"{n}", "audio": np.ones((n, 2), np.float32)} for n in (5, 10, 3, 4)])
     ds = clips.batch_by_size(1.5, lambda clip: np.float32(len(clip["audio"]) / 10), multiple_of=4)
