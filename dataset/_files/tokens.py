@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Unpack, cast
 
 from feedline._files.base import FileDataset, FileOptions, expand_options
@@ -12,7 +13,7 @@ from feedline.formats.tokens import TokenFormat, TokenFraming
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import node
 from feedline.iterators.plans.specs import TensorSpec
-from feedline.iterators.runtime.stream import Cursor, Stream
+from feedline.iterators.runtime.stream import Stream
 
 
 class TokenDataset(FileDataset[Any]):
@@ -50,7 +51,7 @@ class TokenFiles(IndexedFiles):
         dtype = (probed[1] if self.reading.with_keys else probed).dtype
         return self.reading.element_spec(TensorSpec((tokens.length,), dtype))
 
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        # Counting checks every file, so that a bad one does not wait until hours into a run.
+    def overlapped(self, context: Context, open_records: Callable[[Context], Stream]) -> Stream:
+        # Every way of reading in order starts here. Counting checks each file, so that none fails hours into a run.
         self.cardinality()
-        return super().open(context, cursor)
+        return super().overlapped(context, open_records)

@@ -107,8 +107,10 @@ def test_damage_in_any_file_is_an_error_before_the_first_element(name, damage, m
     np.save("x", np.arange(4, dtype=np.uint16))
     write_megatron("z", SEQUENCES)
     Path(name).write_bytes(damage(Path(name).read_bytes()))
-    with pytest.raises(fl.DataLossError, match=rf"{name[0]}\.\w+ .*{message}"):
-        next(iter(fl.TokenDataset(".", 4, dtype=np.uint16)))
+    ds = fl.TokenDataset(".", 4, dtype=np.uint16)
+    for reading in ds, ds.shuffle_files(seed=0):
+        with pytest.raises(fl.DataLossError, match=rf"{name[0]}\.\w+ .*{message}"):
+            next(iter(reading))
     it = iter(fl.TokenDataset(".", 4, dtype=np.uint16, on_corrupt="skip"))
     assert len(list(it)) == (3 if name[0] == "z" else 4)
     assert it.stats()[-1]["dropped"] == 1

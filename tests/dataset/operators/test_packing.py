@@ -136,6 +136,11 @@ def test_batches_keep_to_their_budget_with_little_padding(multiple):
     assert sum(LENGTHS) / sum(ids.size for ids, _ in batches) > (0.95 if multiple == 1 else 0.85)
 
 
+def test_batches_after_even_shards_are_warned_of():
+    with pytest.warns(UserWarning, match="batch_by_size after shard"):
+        D.from_sequence(NUMBERED).shard(2, 0, drop_remainder=True).batch_by_size(256)
+
+
 def test_a_window_may_join_unlike_sources():
     ds = D.from_tensor_slices(np.int32([[1, 1], [2, 2]])) + D.from_sequence([[3]])
     assert [batch.tolist() for batch in ds.batch_by_size(6)] == [[[1, 1], [2, 2], [3, 0]]]
