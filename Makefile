@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-peers
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/*)
 
-.PHONY: example test check api golden fuzz bench soak wheel test-tensorflow clean
+.PHONY: example test check api api-frameworks golden fuzz bench soak wheel test-frameworks test-tensorflow clean
 
 example: $(VENV)/.package
 	$(VENV)/bin/python examples/train_and_resume.py $(ARGS)
@@ -23,6 +23,9 @@ check: $(VENV)/.tools
 api: $(VENV)/.tools
 	$(VENV)/bin/python tests/support/public_api.py > tests/api.txt
 
+api-frameworks: $(VENV)/.frameworks
+	$(VENV)/bin/python tests/support/public_api.py --integrations > tests/frameworks/api.txt
+
 golden: $(VENV)/.tools
 	$(VENV)/bin/python tests/golden/make.py
 
@@ -38,6 +41,9 @@ soak: $(VENV)/.package
 wheel:
 	$(PYTHON) .ci/check-wheel $(ARGS)
 
+test-frameworks: $(VENV)/.frameworks
+	$(VENV)/bin/pytest tests/frameworks $(ARGS)
+
 test-tensorflow: $(PEERS)/.package
 	$(PEERS)/bin/pytest tests/tensorflow $(ARGS)
 
@@ -51,6 +57,10 @@ $(VENV)/.package: $(INSTALL_INPUTS)
 
 $(VENV)/.tools: $(VENV)/.package $(wildcard tests/requirements/*.txt)
 	$(VENV)/bin/pip install --quiet --editable ".[test,check]" $(addprefix --requirement ,$(wildcard tests/requirements/*.txt))
+	touch $@
+
+$(VENV)/.frameworks: $(VENV)/.tools tests/frameworks/requirements.txt
+	$(VENV)/bin/pip install --quiet --requirement tests/frameworks/requirements.txt
 	touch $@
 
 $(PEERS)/.package: $(INSTALL_INPUTS) benchmarks/requirements.txt

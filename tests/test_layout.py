@@ -12,7 +12,9 @@ PACKAGES = {"formats": "feedline.formats", "iterators": "feedline.iterators", "d
 LAYERS = {
     "formats": "errors arguments _native kernels columns pickling storage records example images * csv",
     "iterators": "runtime plans checkpoints workers stages *",
-    "dataset": "_wording _operators _sources _explain _dataset _files _loader _profile reader * _cli __main__",
+    "dataset": (
+        "_wording _operators _sources _explain _dataset _files _loader _profile reader * integrations _cli __main__"
+    ),
 }
 ORDER = [(folder, part) for folder, parts in LAYERS.items() for part in parts.split()]
 # Methods of `Dataset` whose work is done above it. They import it when they are called.

@@ -1,20 +1,25 @@
 """The public API, as one line for each name."""
 
+import ast
 import importlib
 import inspect
 import re
+import sys
 
 import feedline as fl
 
 MODULES = [
     "feedline",
     "feedline.data_type",
+    "feedline.integrations",
     "feedline.reader",
     "feedline.reader.creator",
     "feedline.testing",
     "feedline.torch",
     "feedline.train",
 ]
+# These import their frameworks, so tests/frameworks pins them.
+INTEGRATIONS = []
 # Users meet these classes only as what a call returns.
 RETURNED = {
     "Dataset.make_initializable_iterator()": type(fl.Dataset.range(1).make_initializable_iterator()),
@@ -79,5 +84,35 @@ def listing(module_name):
     return [describe(*each) for each in public_things(module_name)]
 
 
+def names_defined_in(module):
+    for statement in ast.parse(inspect.getsource(module)).body:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            yield statement.name
+        elif isinstance(statement, ast.Assign) and "TypeVar(" not in ast.unparse(statement.value):
+            yield from (target.id for target in statement.targets if isinstance(target, ast.Name))
+
+
+def unlisted(module_name):
+    """The names without an underscore that a module defines or gathers, and leaves out of `__all__`."""
+    module = importlib.import_module(module_name)
+    offered = set(names_defined_in(module))
+    if hasattr(module, "__path__"):
+        offered |= {name for name, value in vars(module).items() if callable(value) and is_ours(value)}
+    return {name for name in offered if not name.startswith("_")} - set(module.__all__)
+
+
+def undocumented(module_name):
+    def lacks_docstring(name, thing):
+        if isinstance(thing, int) or name.endswith("__"):
+            return False
+        # A class would pass on its base's docstring, and a dataclass on the one made from its fields.
+        text = thing.__doc__ if inspect.isclass(thing) else inspect.getdoc(thing)
+        return not text or text.startswith(f"{name.rpartition('.')[2]}(")
+
+    return {name for name, thing in public_things(module_name) if lacks_docstring(name, thing)}
+
+
 if __name__ == "__main__":
-    print(*[line for name in MODULES for line in listing(name)], sep="\n")
+    for name in INTEGRATIONS if "--integrations" in sys.argv else MODULES:
+        for line in listing(name):
+            print(line)
