@@ -22,6 +22,7 @@ from feedline._files.tokens import TokenDataset as TokenDataset
 from feedline._loader.loader import DataLoader as DataLoader
 from feedline._loader.loader import MapDataset as MapDataset
 from feedline._profile import profile as profile
+from feedline._sources.lane_shares import Lane as Lane
 from feedline.formats.columns.ragged import Ragged as Ragged
 from feedline.formats.columns.sparse import Sparse as Sparse
 from feedline.formats.errors import CheckpointError as CheckpointError
@@ -42,6 +43,7 @@ from feedline.formats.example.sequences import parse_single_sequence_example as 
 from feedline.formats.images import decode_image as decode_image
 from feedline.formats.raw import decode_raw as decode_raw
 from feedline.formats.tfrecord import TFRecordWriter as TFRecordWriter
+from feedline.iterators.checkpoints.merging import merge_states as merge_states
 from feedline.iterators.iterator import Iterator as Iterator
 from feedline.iterators.plans.nodes import AUTOTUNE as AUTOTUNE
 from feedline.iterators.plans.nodes import INFINITE as INFINITE

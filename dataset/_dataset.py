@@ -39,6 +39,8 @@ from feedline._operators.window import make_window
 from feedline._operators.zip import Zip
 from feedline._sources.generator import make_generator
 from feedline._sources.in_memory import make_slices, make_tensors
+from feedline._sources.lane_shares import Lane
+from feedline._sources.lanes import make_lanes
 from feedline._sources.paths import make_file_list
 from feedline._sources.range import make_counter, make_range
 from feedline._sources.sequence import make_sequence
@@ -51,7 +53,7 @@ from feedline.formats.pickling import dumps
 from feedline.iterators.initializable import InitializableIterator
 from feedline.iterators.iterator import Iterator
 from feedline.iterators.one_shot import OneShotIterator, start_run
-from feedline.iterators.plans.kinds import refreshed
+from feedline.iterators.plans.kinds import optimize, refreshed
 from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node, checked_length, walk
 from feedline.iterators.plans.placeholders import Placeholder, build_or_defer, fed_separately
 from feedline.iterators.plans.prose import as_written
@@ -153,6 +155,20 @@ class Dataset(Described, Generic[T_co]):
         from feedline.reader._conversion import dataset_of
 
         return dataset_of(reader)
+
+    @staticmethod
+    def from_lanes(make_lane: Callable[[Lane], Dataset[U]], num_lanes: Count) -> Dataset[U]:
+        """`num_lanes` datasets that take turns: turn t gives the next element of lane `t % num_lanes`.
+
+        `make_lane(lane)` returns a lane's dataset, mostly built on `lane.share(ds)`. After `shard`, a rank builds and
+        runs only the lanes that have turns on it, and `fl.merge_states` gives a state that any number of ranks restore.
+        `take` and `skip` before `shard` count turns. The turns of a lane that has ended are passed over.
+
+        >>> rows = fl.Dataset.from_lanes(lambda lane: lane.share(fl.Dataset.range(8)).batch(2), 4)
+        >>> [row.tolist() for row in rows.shard(2, 1)]
+        [[1, 5], [3, 7]]
+        """
+        return _dataset(build_or_defer("from_lanes", partial(make_lanes, make_lane), (), num_lanes))
 
     @staticmethod
     def list_files(
@@ -613,12 +629,12 @@ class Dataset(Described, Generic[T_co]):
     def element_spec(self) -> Any:
         """The elements' tree of `TensorSpec`. After a Python function it comes from running one element."""
         if self._spec is None:
-            self._spec = self._plan.spec()
+            self._spec = optimize(self._plan).spec()
         return map_leaves(lambda leaf: leaf, self._spec)
 
     def cardinality(self) -> int:
         """The number of elements, `fl.INFINITE` or `fl.UNKNOWN`. It reads no records."""
-        return checked_length(refreshed(self._plan))
+        return checked_length(optimize(refreshed(self._plan)))
 
     def explain(self) -> str:
         """The plan as text: each stage as it will run, and what can be said of it without reading any data."""

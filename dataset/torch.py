@@ -39,12 +39,14 @@ from feedline._loader.torch_iterable import TorchIterable
 from feedline._loader.torch_pinning import Pinning, can_pin
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.checkpoints.merging import merge_states
 from feedline.iterators.plans.nodes import Node
 from feedline.iterators.plans.random_keys import derive_key
 from feedline.iterators.runtime.transforms import Job
+from feedline.iterators.saver import make_saveable_from_iterator
 from feedline.iterators.workers.round_robin import Crew
 
-__all__ = ["DataLoader", "iterable"]
+__all__ = ["DataLoader", "gather_state", "iterable"]
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -57,6 +59,21 @@ def iterable(ds: Dataset[Any]) -> TorchIterable:
     if not isinstance(ds, Dataset):
         raise InvalidArgumentError(f"iterable takes a feedline Dataset, not a {type(ds).__name__}")
     return TorchIterable(ds)
+
+
+def gather_state(it: Any, group: Any = None) -> dict[str, Any]:
+    """`fl.merge_states` of every rank's iterator or loader `it`. All ranks of `group` call it, and get the result.
+
+    Without a process group, this process is the only rank.
+
+    >>> it = iter(fl.Dataset.range(8).shard(1, 0))
+    >>> it.load_state_dict(fl.torch.gather_state(it))
+    """
+    states = [make_saveable_from_iterator(it).state_dict()]
+    if group is not None or (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        own, states = states[0], [None] * torch.distributed.get_world_size(group)
+        torch.distributed.all_gather_object(states, own, group)
+    return merge_states(states)
 
 
 class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: ignore[misc]

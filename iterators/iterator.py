@@ -9,9 +9,10 @@ from typing import Any, Generic, Self, TypeVar
 
 from feedline.formats.errors import CheckpointError, FailedPreconditionError, OutOfRangeError
 from feedline.formats.storage.files import path_text
+from feedline.iterators.checkpoints.merging import own_state
 from feedline.iterators.checkpoints.state import PathArgument, State, read_state, seal, unseal, write_state
 from feedline.iterators.handles import register_handle
-from feedline.iterators.plans.kinds import elastic_stages
+from feedline.iterators.plans.kinds import is_elastic
 from feedline.iterators.plans.placeholders import Feeds, Placeholder
 from feedline.iterators.plans.specs import Described, spec_from
 from feedline.iterators.run import Run
@@ -99,7 +100,7 @@ class Iterator(Described, Generic[T_co]):
     @property
     def element_spec(self) -> Any:
         """The elements' tree of `TensorSpec`."""
-        return self._running().program.plan.spec()
+        return self._running().program.optimized.spec()
 
     @property
     def epoch(self) -> int:
@@ -109,7 +110,7 @@ class Iterator(Described, Generic[T_co]):
     @property
     def elastic(self) -> bool:
         """Whether the state is one global position, which restores any rank of any number of shards."""
-        return bool(elastic_stages(self._running().program.plan))
+        return is_elastic(self._running().program.plan)
 
     def next_epoch(self) -> None:
         """Starts the next epoch from its beginning, with a new order and new draws."""
@@ -128,7 +129,7 @@ class Iterator(Described, Generic[T_co]):
         `pack(split=False)` also has `cut` and `dropped_tokens`.
         """
         meters = {} if self._run is None else self._run.program.meters
-        return [{"stage": stage.name} | meter.totals() for stage, meter in meters.items()]
+        return [row for stage, meter in meters.items() for row in meter.rows(stage.name)]
 
     def state_dict(self) -> State:
         """The place after the last element delivered, as a small dict of plain JSON."""
@@ -196,7 +197,8 @@ class Iterator(Described, Generic[T_co]):
 
     def _prepare_restore(self, state: State) -> Callable[[], None]:
         """Does all of a restore that can fail, and returns the step that makes it take effect."""
-        return self._prepare(unseal(self._kind, state))
+        plan = None if self._run is None else self._run.program.plan
+        return self._prepare(unseal(self._kind, own_state(state, plan)))
 
     def _fields(self) -> State:
         raise NotImplementedError

@@ -79,7 +79,7 @@ class Run:
         self.program, self.epoch = program, epoch
         self.ready = Ready.at(0, lambda _: cursor)
         self._revisions = Revisions()
-        self.closed = False
+        self.closed = self.ended = False
         self._sizes = FileSizes(program.plan)
         self._fixed: tuple[int, State] = (-1, {})
         # Called once, when more than a peek is asked for.
@@ -95,6 +95,7 @@ class Run:
         saved, cursor = saved_run(state, plan)
         check_pipeline(plan, saved)
         run = Run(program, state["epoch"], cursor.stream)
+        run.ended = cursor.ended
         try:
             run._return_to(cursor)
         except Exception as error:
@@ -123,7 +124,9 @@ class Run:
         # `close` empties a chunk after it has put another in its place.
         while ready is not self.ready:
             position, mark = (ready := self.ready).place()
-        return None if (cursor := mark(position)) is None else RunCursor(position, cursor, self._revisions.saved())
+        if (cursor := mark(position)) is None and not self.ended:
+            return None
+        return RunCursor(position, cursor, self._revisions.saved(), self.ended)
 
     def fixed_fields(self) -> State:
         """The rest of the state. It is the same object for as long as it holds."""
@@ -179,6 +182,7 @@ class Run:
         stream = self._stream or self._open()
         paced = not stream.on_demand
         chunk = stream.read(self._pacer.start() if paced else 1)
+        self.ended = chunk is None
         if chunk is None:
             return []
         if paced:

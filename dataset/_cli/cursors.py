@@ -14,6 +14,7 @@ from feedline._operators.shard import ShardingCursor
 from feedline._operators.window import WindowCursor
 from feedline._sources.files import FileCursor
 from feedline._wording import counted
+from feedline.iterators.checkpoints.lane_cursors import TurnsCursor
 from feedline.iterators.plans.fingerprint import SavedStage
 from feedline.iterators.runtime.stream import Cursor
 from feedline.iterators.stages.chaining import ChainingCursor
@@ -24,7 +25,7 @@ from feedline.iterators.stages.interleaving import InterleavingCursor
 from feedline.iterators.stages.selecting import SelectingCursor
 
 _MAPS = {"map", "random_map", "from_sequence", "parse_example", "decode_raw", "decode_csv"}
-_RELAYS = {"take", "enumerate", "with_epoch", "later_call", "DataLoader", "ignore_errors"}
+_RELAYS = {"take", "enumerate", "with_epoch", "later_call", "DataLoader", "ignore_errors", "lane", "lane.share"}
 _BATCHES = {"batch", "padded_batch", "ragged_batch", "reader.batch"}
 _DIRECT = {"range", "counter", "from_tensors", "from_tensor_slices", "list_files", "elements"}
 # Their cursors begin with their position, and then their input's cursor.
@@ -51,6 +52,7 @@ class Headway:
     elements_batched: int | None = None
     global_position: int | None = None
     notes: list[str] = field(default_factory=list)
+    turns: TurnsCursor | None = None
 
 
 def headway_of(stages: list[SavedStage], cursor: Cursor) -> Headway:
@@ -90,6 +92,11 @@ class _Follower:
         if name in _MAPS or name in ("take_while", "scan"):
             cursor = ScanCursor(*cursor).input if name == "scan" else cursor
             return self._nesting(before, *cursor) if self._tolerant else self.position(before, cursor)
+        if name == "from_lanes" or (name in ("shard", "skip") and _counts_turns(before)):
+            self.found.turns = turns = TurnsCursor(*cursor)
+            if name == "shard" and settings.keys() == {"drop_remainder"}:
+                self.found.global_position = turns.turn
+            return turns.position
         if name in _RELAYS:
             return self.position(before, cursor)
         if name == "zip":
@@ -133,7 +140,7 @@ class _Follower:
 
     def _shard(self, shards: int | None, before: list[SavedStage], cursor: Cursor) -> int | None:
         dealt: int | None
-        if len(cursor) == len(GatheredCursor._fields):
+        if isinstance(cursor[0], int):
             dealt, dropped, _ = GatheredCursor(*cursor)
         else:
             start, dropped = self._anchor(before, (sharding := ShardingCursor(*cursor)).anchor), 0
@@ -166,6 +173,10 @@ class _Follower:
 
     def _note(self, note: str) -> None:
         self.found.notes.append(note)
+
+
+def _counts_turns(before: list[SavedStage]) -> bool:
+    return next(one.name for one in reversed(before) if one.name not in _MAPS | {"take", "skip"}) == "from_lanes"
 
 
 def _records(cursor: Cursor) -> str:

@@ -26,6 +26,7 @@ from feedline._operators.batch import Batch
 from feedline._sources.range import Range
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.checkpoints.merging import own_state
 from feedline.iterators.checkpoints.state import State, seal, unseal
 from feedline.iterators.one_shot import OneShotIterator
 from feedline.iterators.plans.kinds import shards_in
@@ -170,7 +171,8 @@ class DataLoader(Generic[T_co]):
 
     def load_state_dict(self, state: State) -> None:
         """The next iteration goes on from the saved place. After a `CheckpointError`, the loader is as it was."""
-        fields = unseal(_KIND, state)
+        plan = self._order.dataset._plan if self._order.streamed else None
+        fields = unseal(_KIND, own_state(state, plan, self._order.sampler_rank(), whole_plan=False))
         epoch, order_seed = fields["iterator"]["epoch"], int(fields["seeds"][0])
         worker_seed = None if fields["seeds"][1] is None else int(fields["seeds"][1])
         samplers = self._sampler_state()

@@ -16,6 +16,7 @@ from feedline._sources.generator import FromGenerator
 from feedline._sources.range import Range
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
+from feedline.iterators.checkpoints.ranks import Rank
 from feedline.iterators.plans.nodes import Node, why_not_indexable
 
 
@@ -49,6 +50,12 @@ class Order(NamedTuple):
         source: Any = next(x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None)
         size = self.batch_size or 1
         return len(source) // size if self.drop_last else -(-len(source) // size)
+
+    def sampler_rank(self) -> Rank | None:
+        """That of a `DistributedSampler`, or of any sampler with its attributes."""
+        samplers = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
+        knowing: list[Any] = [one for one in samplers if hasattr(one, "num_replicas") and hasattr(one, "rank")]
+        return Rank(knowing[0].num_replicas, knowing[0].rank) if knowing else None
 
     def shuffled(self, plan: Node, seed: int) -> Node:
         return make_shuffle(plan, None, seed, True) if self.shuffle else plan

@@ -18,10 +18,10 @@ from feedline.formats.columns.unbatching import as_columns, as_kept
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.formats.storage.files import FileVersion, is_folder, join_path, path_text
 from feedline.iterators.checkpoints.version1 import version1_cache_lines
-from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.context import Context, drawing_path, lane_steps
 from feedline.iterators.plans.fingerprint import all_settings, fingerprint
 from feedline.iterators.plans.kinds import Replaying, SavesValues
-from feedline.iterators.plans.nodes import Node, node, stages, unseeded_tokens
+from feedline.iterators.plans.nodes import Node, node, random_stages, stages, unseeded_tokens
 from feedline.iterators.plans.placeholders import placeholders_of
 from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.stream import Cursor, Mark, Output, Stream, ended_early
@@ -59,12 +59,14 @@ class Cache(Replaying):
                 context.note_file(version.identity, version)
             return _Recalling(context, contents, cursor)
         # Every process and epoch must fill it alike, or a checkpoint would not hold once the cache was lost.
-        frozen = context._replace(epoch=0, path=(), repeats=0, entropy=0, seeds=pinned, guards=())
+        frozen = context._replace(epoch=0, path=lane_steps(context.path), repeats=0, entropy=0, seeds=pinned, guards=())
         return _ReadingThrough(context, frozen.entering(self.input).revised(refill=None), self.input, cursor, store)
 
     def _store(self, context: Context, seeds: list[int]) -> CacheStore:
         dropping = [(sorted(kind.__name__ for kind in one.exceptions), one.action) for one in context.tolerances]
-        variant = repr((dropping, seeds))
+        # Lanes that read one cache may draw differently before it.
+        lanes = lane_steps(drawing_path(context.path)) if random_stages(self.input) else ()
+        variant = repr((dropping, seeds, *lanes))
         if self.filename is None:
             return MemoryStore(self.memory, variant)
         rest = ([stage.content_key() for stage in stages(self.input)], self.version, variant)

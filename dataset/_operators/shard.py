@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline._operators.order_checks import refuse_unseeded_order
+from feedline._operators.lane_checks import refuse_draws
+from feedline._operators.order_checks import refuse_unseeded_order, warn_if_lanes_are_run_twice
 from feedline.formats.arguments import integer
 from feedline.formats.columns.blocks import Block, concatenate
 from feedline.formats.errors import InvalidArgumentError
@@ -65,13 +66,16 @@ class ShardingCursor(NamedTuple):
     # The input's cursor where the last round began, and that round's length.
     anchor: Cursor = None
     last_round: int = 0
+    # Where the next round begins, for those who have no pipeline to ask. Version 1 lacks it.
+    round: int = 0
 
 
 class _Sharding(Stream):
     def __init__(self, context: Context, stage: Shard, cursor: Cursor) -> None:
-        anchor, last_round = ShardingCursor(*cursor or ())
+        anchor, last_round, _ = ShardingCursor(*cursor or ())
         if stage.num_shards > 1:
-            context = context._replace(guards=(*context.guards, stage.check_child))
+            check = stage.check_child if context.lane is None else refuse_draws
+            context = context._replace(guards=(*context.guards, check))
             context = context.revised(shards=(*context.revising.shards, stage))
         upstream = context.open(stage.input, anchor)
         self._round = upstream.position + last_round
@@ -98,11 +102,17 @@ class _Sharding(Stream):
         self._chosen = [chosen.slice(ready, len(chosen))] if ready < len(chosen) else []
         trail, origin = self._trail.since(self._round), self._round - (self.position + 1) * step
         self._round += ready * step
-        return chosen.slice(0, ready), lambda position: ShardingCursor(trail(origin + position * step), step)
+
+        def mark(position: int) -> Cursor:
+            return ShardingCursor(trail(start := origin + position * step), step, start + step)
+
+        return chosen.slice(0, ready), mark
 
 
 def make_shard(source: Node, num_shards: Any, index: Any, drop_remainder: Any) -> Node:
     num_shards, index = integer("num_shards", num_shards, 1), integer("index", index, 0)
     if index >= num_shards:
         raise InvalidArgumentError(f"index must be below num_shards, which is {num_shards}, and it is {index}")
-    return Shard(source, num_shards, index, bool(drop_remainder))
+    shard = Shard(source, num_shards, index, bool(drop_remainder))
+    warn_if_lanes_are_run_twice(shard)
+    return shard

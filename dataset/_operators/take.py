@@ -9,6 +9,7 @@ from feedline._operators.filter import Truth
 from feedline._operators.order_checks import warn_of_only_none
 from feedline.formats.arguments import integer
 from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.kinds import Limit
 from feedline.iterators.plans.nodes import INFINITE, Node, Operator, RandomAccess, node
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.runtime.stream import ENDLESS, Cursor, Mark, Output, Relay, Stream
@@ -16,7 +17,7 @@ from feedline.iterators.stages.calls import paired_calls, unpair
 
 
 @node
-class Take(Operator):
+class Take(Limit):
     count: int
 
     name = "take"

@@ -82,6 +82,9 @@ class TracingMeter(Meter):
         self.cpu_seconds += cpu_seconds
         self._recorder.add(Span(self, "task", None, started_at, seconds, 0))
 
+    def _new_part(self, number: int, stage: Any) -> Meter:
+        return self._recorder.inner(self, number, stage)
+
     def _finish(self, began: _Begun, kind: str, elements: int = 0) -> None:
         working = self._recorder.working
         cpu_seconds = thread_time() - working.cpu_given - began.cpu
@@ -103,7 +106,7 @@ class Recorder(dict[Node, Meter]):
         super().__init__(self.outer)
         self._inner: dict[tuple[TracingMeter, int, str, Any], TracingMeter] = {}
         self._children: WeakKeyDictionary[Node, TracingMeter] = WeakKeyDictionary()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def get(self, plan: Node, default: Any = None) -> Any:
         with self._lock:
@@ -113,12 +116,17 @@ class Recorder(dict[Node, Meter]):
             if not opening or not makes_children(opening[-1].stage):
                 return default
             for number, stage in enumerate(stages(plan)):
-                key = (opening[-1], number, stage.name, stage.details().get("function"))
                 if stage not in self.outer:
-                    if key not in self._inner:
-                        self._inner[key] = TracingMeter(self, stage, opening[-1])
-                    self._children[stage] = self._inner[key]
+                    self._children[stage] = self.inner(opening[-1], number, stage)
             return self._children[plan]
+
+    def inner(self, owner: TracingMeter, number: int, stage: Node) -> TracingMeter:
+        """For the stage at this place in any dataset that the function of `owner` returns."""
+        with self._lock:
+            key = (owner, number, stage.name, stage.details().get("function"))
+            if key not in self._inner:
+                self._inner[key] = TracingMeter(self, stage, owner)
+            return self._inner[key]
 
     def inside(self, owner: TracingMeter) -> list[TracingMeter]:
         """The stages of the datasets that the function of `owner` has returned."""

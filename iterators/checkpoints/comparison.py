@@ -9,6 +9,7 @@ from typing import Any
 from feedline.formats.errors import CheckpointError
 from feedline.formats.storage.files import file_sizes
 from feedline.iterators.plans.fingerprint import (
+    RANK,
     Growable,
     SavedStage,
     listing_settings,
@@ -16,12 +17,16 @@ from feedline.iterators.plans.fingerprint import (
     saved_stages,
     sized_in,
 )
-from feedline.iterators.plans.kinds import FileList, Partition
+from feedline.iterators.plans.kinds import FileList
 from feedline.iterators.plans.nodes import Node
 from feedline.iterators.plans.prose import file_text
 
 _ADVICE = "build the pipeline as it was, on the same data, or start without this checkpoint"
-_SHARD_ADVICE = "the shards can change only where nothing but maps, batching and prefetch follows shard"
+_OF_RANKS = ("num_shards=", "index=", f"{RANK}=")
+_SHARD_ADVICE = (
+    "this is another rank's state, so give every rank the result of fl.merge_states; the number of shards can change "
+    "only where nothing but maps, batching and prefetch follows shard"
+)
 
 
 def check_pipeline(plan: Node, saved: Sequence[SavedStage]) -> None:
@@ -30,10 +35,12 @@ def check_pipeline(plan: Node, saved: Sequence[SavedStage]) -> None:
     if names != [stage.name for stage in saved]:
         raise _other_stages([stage.name for stage in saved], names)
     for number, ((stage, settings), (name, before)) in enumerate(zip(relevant, saved, strict=True)):
+        if RANK not in before:
+            settings.pop(RANK, None)
         difference = _other_files(stage, before) if isinstance(stage, FileList) else _other_setting(settings, before)
         if difference is not None:
             which = name if names.count(name) == 1 else f"{name} number {names[: number + 1].count(name)}"
-            advice = _SHARD_ADVICE if isinstance(stage, Partition) and "num_shards" in settings else _ADVICE
+            advice = _SHARD_ADVICE if name == "shard" and difference[0].startswith(_OF_RANKS) else _ADVICE
             raise CheckpointError(f"{which} has {difference[0]} in the checkpoint and {difference[1]} here; {advice}.")
 
 

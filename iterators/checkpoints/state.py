@@ -30,6 +30,8 @@ class RunCursor(NamedTuple):
     position: int | None = 0
     stream: Any = None
     revisions: Any = None
+    # Whether the next element was asked for, and there was none. Other ranks may then have gone further.
+    ended: bool = False
 
 
 def seal(kind: str, fields: State) -> State:
@@ -80,6 +82,14 @@ def unseal(kind: str, state: Any) -> State:
     if copy["feedline"] != kind:
         raise CheckpointError(f"The checkpoint was saved by the kind '{copy['feedline']}', and this is '{kind}'.")
     return copy
+
+
+def is_state(value: Any) -> bool:
+    return isinstance(value, Mapping) and "feedline" in value
+
+
+def unseal_any(state: Any) -> State:
+    return unseal(state.get("feedline", "") if isinstance(state, Mapping) else "", state)
 
 
 def write_state(path: PathArgument, state: State) -> None:

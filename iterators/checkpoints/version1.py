@@ -33,7 +33,7 @@ def saved_run(state: State, plan: Node | None = None) -> tuple[list[SavedStage],
         return list(map(SavedStage.from_lists, state["pipeline"])), RunCursor(*state["cursor"] or ())
     known = {}
     if plan is not None:
-        relevant, sizes = saved_stages(plan), FileSizes(plan, file_sizes).by_path
+        relevant, sizes = saved_stages(plan), FileSizes(plan, measure=file_sizes).by_path
         known = dict(zip(_lines(relevant, sizes), fingerprint(relevant, sizes), strict=True))
     # A line that the plan has too stands for that stage. Any other is parsed, to say how it differs.
     return [known.get(line) or _parsed_line(line) for line in state["pipeline"]], RunCursor(None, state["cursor"])
@@ -41,7 +41,7 @@ def saved_run(state: State, plan: Node | None = None) -> tuple[list[SavedStage],
 
 def version1_cache_lines(plan: Node) -> list[str]:
     """The part of a cache's key that describes its input."""
-    return _lines(all_settings(plan), FileSizes(plan, file_sizes).by_path)
+    return _lines(all_settings(plan), FileSizes(plan, measure=file_sizes).by_path)
 
 
 def version1_child_digest(plan: Node) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.columns.failures import Failure, PartialBlock
@@ -13,16 +13,22 @@ from feedline.formats.storage.files import FileVersion
 from feedline.iterators.plans.fingerprint import FileSizes
 from feedline.iterators.plans.kinds import Adjustable, Elementwise, Selector, is_impure
 from feedline.iterators.plans.nodes import Gather, Node, count_upstream, regions, unseeded_tokens
-from feedline.iterators.plans.parallelism import usable_cores
+from feedline.iterators.plans.parallelism import BYTE_BUDGET, usable_cores
 from feedline.iterators.plans.random_keys import Unseeded, derive_key
 from feedline.iterators.plans.revisions import Revising, Timeline
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.commons import Commons
 from feedline.iterators.runtime.stats import Meter
 from feedline.iterators.runtime.stream import Cursor, InBulk, Stream
 from feedline.iterators.runtime.transforms import Tolerance
 
 logger = logging.getLogger("feedline")
+
+# The steps of a path that enter a lane, and `lane.share` within it.
+LANE, SHARE = "lane", "share"
+Path = tuple[tuple[object, ...], ...]
+T = TypeVar("T")
 
 
 class Context(NamedTuple):
@@ -36,8 +42,8 @@ class Context(NamedTuple):
     revising: Revising
     # Only what is asked for is read, and no threads or processes are started.
     serial: bool = False
-    # The pass of each `repeat` and the number of each interleaved child on the way here.
-    path: tuple[object, ...] = ()
+    # The pass of each `repeat` and the number of each interleaved child and lane on the way here.
+    path: Path = ()
     repeats: int = 0
     # A `prefetch` downstream has asked for work to be done ahead, on other threads.
     ahead: bool = False
@@ -52,6 +58,22 @@ class Context(NamedTuple):
     ask_for_more: Callable[[], None] = lambda: None
     # Tells it, at the start, to ask for multiples of a count.
     ask_for_multiple: Callable[[int], None] = lambda _: None
+    # The index and count of the lane. None inside `lane.share`, where every lane must do the same.
+    lane: tuple[int, int] | None = None
+    commons: Commons | None = None
+
+    @property
+    def lanes_here(self) -> int:
+        """How many lanes of this rank share its workers and its memory."""
+        return 1 if self.commons is None else self.commons.lanes
+
+    @property
+    def byte_budget(self) -> int:
+        return BYTE_BUDGET // self.lanes_here
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives, once for this stage in all the lanes."""
+        return make() if self.commons is None else self.commons.get((self.meter, key), make)
 
     def open(self, plan: Node, cursor: Cursor) -> Stream:
         """Opens `plan`, and has its work counted in `stats()`."""
@@ -91,8 +113,9 @@ class Context(NamedTuple):
         return counted
 
     def may_overlap(self, stage: Node) -> bool:
-        """Whether `stage` may take a thread unasked. In an interleave's many children, it would not pay."""
-        return self.ahead and stage in self.meters and not is_impure(stage) and usable_cores() > 1
+        """Whether `stage` may take a thread unasked. In many children or lanes, it would not pay."""
+        alone = stage in self.meters and self.lanes_here == 1
+        return self.ahead and alone and not is_impure(stage) and usable_cores() > 1
 
     def can_index(self, plan: Node) -> bool:
         """Functions that drop elements move the positions of the rest."""
@@ -116,12 +139,13 @@ class Context(NamedTuple):
         return self._replace(path=(*self.path, step))
 
     def key(self, stage: Node, purpose: str, *more: object) -> int:
-        """A random stage's key. If its randomness varies, each epoch, pass and child gets another."""
+        """A random stage's key. If its randomness varies, each epoch, pass and child gets another, as any lane does."""
         drawn = stage.randomness()
         assert drawn is not None
         parts = (purpose, count_upstream(stage, lambda other: other.randomness().seed == drawn.seed), *more)
         seed = self.seeds[drawn.unseeded] if drawn.unseeded else drawn.seed
-        return derive_key(seed, parts, self.epoch, self.path) if drawn.varies else derive_key(seed, parts)
+        path = drawing_path(self.path)
+        return derive_key(seed, parts, self.epoch, path) if drawn.varies else derive_key(seed, parts, *lane_steps(path))
 
     def timeline(self, stage: Adjustable, first: int, *more: object) -> Timeline:
         """The values of the stage's adjustable setting, for a stream that begins at position `first`."""
@@ -168,4 +192,17 @@ class Context(NamedTuple):
 
     def count_drop(self, what: str, error: BaseException, *, loud: bool = True) -> None:
         self.meter.dropped += 1
+        what += "".join(f" in lane {step[1]}" for step in self.path if step[0] == LANE)
         logger.log(logging.WARNING if loud else logging.DEBUG, "Dropped %s: %s: %s", what, type(error).__name__, error)
+
+
+def drawing_path(path: Path) -> Path:
+    """The steps that draws depend on. Inside `lane.share`, they are the same in every lane."""
+    if (SHARE,) not in path:
+        return path
+    last = len(path) - path[::-1].index((SHARE,))
+    return tuple(step for step in path[:last] if step[0] not in (LANE, SHARE)) + path[last:]
+
+
+def lane_steps(path: Path) -> Path:
+    return tuple(step for step in path if step[0] in (LANE, SHARE))

@@ -14,7 +14,7 @@ import numpy as np
 
 from feedline.formats.columns.blocks import Rows
 from feedline.formats.storage.files import FileVersion, base_name, file_size, file_sizes, known_sizes
-from feedline.iterators.plans.kinds import FileList, Transparent, elastic_stages
+from feedline.iterators.plans.kinds import FileList, Transparent, elastic_stages, rank_among_lanes
 from feedline.iterators.plans.nodes import Node, Operator, stages, walk
 from feedline.iterators.plans.random_keys import Unseeded
 
@@ -24,6 +24,8 @@ _LONGEST_STAGE = 320
 _LONGEST_NAMES = 120
 _OTHERS = "other settings"
 _LISTS_KEPT = 64
+# The setting of a `shard` that has dealt out lanes: its index and count. A merged state has all lanes, and lacks it.
+RANK = "rank"
 
 
 class SavedStage(NamedTuple):
@@ -54,8 +56,8 @@ class Growable:
 class FileSizes:
     """The sizes of a plan's listed files: as they were known at the start, or as each was when first opened."""
 
-    def __init__(self, plan: Node, measure: Callable[[list[str]], list[int | None]] = known_sizes) -> None:
-        lists = dict.fromkeys(stage for stage in walk(plan) if isinstance(stage, FileList))
+    def __init__(self, *plans: Node, measure: Callable[[list[str]], list[int | None]] = known_sizes) -> None:
+        lists = dict.fromkeys(stage for plan in plans for stage in walk(plan) if isinstance(stage, FileList))
         paths = list(dict.fromkeys(path for stage in lists for path in stage.paths))
         self.by_path = dict(zip(paths, measure(paths), strict=True))
         self.changes = 0
@@ -99,6 +101,8 @@ def saved_stages(plan: Node) -> list[tuple[Node, dict[str, Any]]]:
         assert isinstance(stage, Operator)
         for key in stage.resizable or ():
             del settings[key]
+        if stage is (shard := rank_among_lanes(plan)):
+            settings[RANK] = [shard.index, shard.num_shards]
     return relevant
 
 

@@ -61,6 +61,22 @@ class Selector(Operator):
     """Picks elements by position alone."""
 
 
+class Limit(Operator):
+    """Ends after a number of elements."""
+
+
+class Rotation(Source):
+    """Lanes that take turns. They do the work of a `Selector` or `Limit` that follows, and so run only where needed."""
+
+    @property
+    def num_lanes(self) -> int:
+        raise NotImplementedError
+
+    def choosing(self, stage: Operator) -> Node:
+        """What gives the elements of `stage`, if this were its input."""
+        raise NotImplementedError
+
+
 @node
 class Partition(Operator):
     """Keeps one of `num_shards` parts, and leaves the others to pipelines like it."""
@@ -119,15 +135,28 @@ def refreshed(plan: Node) -> Node:
 def optimize(plan: Node) -> Node:
     """Moves `skip` and `shard` upstream of maps, which then run only for the elements that are kept.
 
-    Maps pass cursors and labels through untouched, so this changes neither the output nor a checkpoint.
+    Maps pass cursors and labels through untouched, so this changes neither the output nor a checkpoint. Lanes take
+    over the `skip`, `take` and `shard` that reach them, which then count turns.
     """
-    return rewrite(plan, _sink_selector) if any(isinstance(stage, Selector) for stage in walk(plan)) else plan
+    movable = any(isinstance(stage, Selector | Rotation) for stage in walk(plan))
+    return rewrite(plan, _sink_selector) if movable else plan
 
 
 def _sink_selector(stage: Node) -> Node:
-    if isinstance(stage, Selector) and isinstance(below := stage.input, Elementwise):
-        return below.with_inputs([_sink_selector(stage.with_inputs(below.inputs))])
+    if isinstance(stage, Selector) or (isinstance(stage, Limit) and lanes_chosen_by(stage)):
+        if isinstance(below := stage.input, Rotation):
+            return below.choosing(stage)
+        if isinstance(below, Elementwise):
+            return below.with_inputs([_sink_selector(stage.with_inputs(below.inputs))])
     return stage
+
+
+def lanes_chosen_by(stage: Operator) -> Rotation | None:
+    """The lanes whose turns `stage` counts, with only maps, `take` and `skip` in between."""
+    below = stage.input
+    while isinstance(below, Elementwise | Selector | Limit) and not isinstance(below, Partition):
+        below = below.input
+    return below if isinstance(below, Rotation) else None
 
 
 def elastic_stages(plan: Node) -> list[Operator]:
@@ -139,6 +168,17 @@ def elastic_stages(plan: Node) -> list[Operator]:
             return found
         plan = plan.input
     return []
+
+
+def rank_among_lanes(plan: Node) -> Partition | None:
+    """The last `shard`, if it deals out lanes and an elastic resume from a merged state may resize it."""
+    shard = next(reversed(elastic_stages(plan)), None)
+    return shard if isinstance(shard, Partition) and shard.num_shards > 1 and lanes_chosen_by(shard) else None
+
+
+def is_elastic(plan: Node) -> bool:
+    """Whether one rank's state restores every rank."""
+    return bool(elastic_stages(plan)) and rank_among_lanes(plan) is None
 
 
 def shards_in(plan: Node) -> tuple[tuple[int, int], ...]:

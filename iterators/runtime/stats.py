@@ -42,10 +42,11 @@ class Meter:
     `own_totals` are figures that only this kind of stage has.
     """
 
-    __slots__ = ("_clock", "dropped", "elements", "own_totals", "seconds", "waited")
+    __slots__ = ("_clock", "_parts", "dropped", "elements", "own_totals", "seconds", "waited")
 
     def __init__(self, clock: Clock | None = None) -> None:
         self._clock = clock or Clock()
+        self._parts: dict[tuple[int, str], Meter] = {}
         self.elements = self.dropped = 0
         self.seconds = self.waited = 0.0
         self.own_totals: Counter[str] = Counter()
@@ -75,6 +76,20 @@ class Meter:
     def record_task(self, started_at: float, seconds: float, cpu_seconds: float) -> None:
         """Work that a worker has timed for itself."""
         self.seconds += seconds
+
+    def part(self, number: int, stage: Any) -> Meter:
+        """For the stage at this place in any of the lanes that this stage runs."""
+        return self._parts.get(key := (number, stage.name)) or self._parts.setdefault(
+            key, self._new_part(number, stage)
+        )
+
+    def rows(self, name: str) -> list[dict[str, Any]]:
+        """The totals of its parts, and then its own."""
+        inner = [row for (_, part_name), part in self._parts.copy().items() for row in part.rows(part_name)]
+        return [*inner, {"stage": name} | self.totals()]
+
+    def _new_part(self, number: int, stage: Any) -> Meter:
+        return Meter(self._clock)
 
     def totals(self) -> dict[str, Any]:
         common = {"elements": self.elements, "seconds": self.seconds, "dropped": self.dropped, "waited": self.waited}

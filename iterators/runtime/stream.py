@@ -10,9 +10,11 @@ elements that follow it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from feedline.formats.columns.blocks import Block
 from feedline.formats.errors import CheckpointError
@@ -48,18 +50,24 @@ class Labels(NamedTuple):
     offset: int = 0
     stride: int = 1
     shards: int = 0
+    # Turns that number into the label. Lanes label by turn, and pass over the turns of those that have ended.
+    lookup: Callable[[Any], Any] | None = None
 
     def of(self, positions: Any) -> Any:
-        return self.offset + positions * self.stride
+        numbers = self.offset + positions * self.stride
+        return numbers if self.lookup is None else self.lookup(numbers)
 
-    def between(self, start: int, stop: int) -> range:
-        return range(self.of(start), self.of(stop), self.stride)
+    def between(self, start: int, stop: int) -> Sequence[int]:
+        if self.lookup is None:
+            return range(self.of(start), self.of(stop), self.stride)
+        labels: list[int] = self.of(np.arange(start, stop)).tolist()
+        return labels
 
     def skipping(self, count: int) -> Labels:
-        return self._replace(offset=self.of(count))
+        return self._replace(offset=self.offset + count * self.stride)
 
     def sharded(self, num_shards: int, first: int) -> Labels:
-        return Labels(self.of(first), self.stride * num_shards, self.shards + 1)
+        return self.skipping(first)._replace(stride=self.stride * num_shards, shards=self.shards + 1)
 
 
 class Closeable(Protocol):

@@ -15,7 +15,6 @@ from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import digest
 from feedline.iterators.plans.kinds import Transparent
 from feedline.iterators.plans.nodes import INFINITE, Node, Operator, RandomAccess, walk
-from feedline.iterators.plans.parallelism import BYTE_BUDGET
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import ENDLESS, Cursor, Mark, Output, PositionCursor, Stream, ended_early
 
@@ -85,7 +84,7 @@ class Gathered(Stream):
                 f"A dataset before {plan.name} has another length than when the checkpoint was saved, so its positions "
                 "hold other elements. A repeat count can grow only after shuffle() and concatenate, not before them."
             )
-        self._pacer, self._demand = Pacer(0.05), _Demand()
+        self._pacer, self._demand = Pacer(0.05), _Demand(context.byte_budget)
         inner = context._replace(ask_for_more=self._demand.ask, ask_for_multiple=self._demand.ask_for_multiple)
         resources = self._own(ExitStack())
         # The stage's own work is counted as this stream's.
@@ -133,6 +132,9 @@ class _Demand:
 
     _rows, _multiple, _asked = 1, 1, False
 
+    def __init__(self, byte_budget: int) -> None:
+        self._byte_budget = byte_budget
+
     def count(self, wanted: int) -> int:
         rows = max(wanted, self._rows, self._multiple)
         return rows - rows % self._multiple
@@ -144,7 +146,7 @@ class _Demand:
         self._asked = True
 
     def settle(self, block: Block) -> None:
-        if self._asked and 4 * block.nbytes() < BYTE_BUDGET:
+        if self._asked and 4 * block.nbytes() < self._byte_budget:
             self._rows = 2 * len(block)
         self._asked = False
 

@@ -18,7 +18,6 @@ from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import FileSizes, child_digest
 from feedline.iterators.plans.kinds import hidden_shards, optimize
 from feedline.iterators.plans.nodes import AUTOTUNE, Node, count_upstream
-from feedline.iterators.plans.parallelism import BYTE_BUDGET
 from feedline.iterators.plans.prose import as_written
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
@@ -309,7 +308,8 @@ class Children:
         self.open_count += 1
 
     def _use_threads(self, count: int) -> None:
-        self._threads, self._turn = count, threading.Semaphore(count)
+        self._threads = count
+        self._turn = self._context.shared(("reads", count), lambda: threading.Semaphore(count))
         for child in self.slots:
             if child is not None:
                 self._read_on_thread(child)
@@ -318,7 +318,7 @@ class Children:
 
     def _read_on_thread(self, child: Child) -> None:
         if isinstance(child.rows, Buffered):
-            context, budget = self._context, BYTE_BUDGET // (2 * len(self.slots))
+            context, budget = self._context, self._context.byte_budget // (2 * len(self.slots))
             ahead = ReadAhead(context, child.scope, child.rows.stream, AUTOTUNE, self._turn, budget)
             child.rows.stream = ahead
             ahead.start()
@@ -339,7 +339,7 @@ class Children:
 def _check_child(plan: Node, saved: OpenChild, stage: Node) -> None:
     digest_of = version1_child_digest if isinstance(saved.digest, str) else child_digest
     if digest_of(plan) != saved.digest or (
-        saved.sizes is not None and saved.sizes != FileSizes(plan, file_sizes).checksum()
+        saved.sizes is not None and saved.sizes != FileSizes(plan, measure=file_sizes).checksum()
     ):
         raise CheckpointError(
             f"{stage.name} had another dataset open for its input {saved.number} when the checkpoint was saved than it "

@@ -15,24 +15,30 @@ from feedline.formats.errors import FailedPreconditionError, WorkerError
 from feedline.iterators.plans.nodes import AUTOTUNE
 from feedline.iterators.plans.parallelism import Parallelism, usable_cores
 from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.commons import Commons
 from feedline.iterators.runtime.transforms import Job, Result
 from feedline.iterators.workers.channel import Broadcast
 from feedline.iterators.workers.dispatch import Backend
 from feedline.iterators.workers.messages import Parcel, load_job, pack_job, pack_task, run_task, unpack_result
-from feedline.iterators.workers.processes import ProcessBackend
+from feedline.iterators.workers.processes import ProcessBackend, SharedProcesses
 
 # Tasks hold no stream state, so Ray may run one again wherever a worker or a node is lost.
 _RAY_RETRIES = 3
 _MAX_AUTOMATIC_RAY_TASKS = 256
 
 
-def open_backend(scope: Scope, job: Job, parallelism: Parallelism, stage: str) -> tuple[Backend, int]:
-    """The backend, and how many tasks to give it at once."""
+def open_backend(
+    scope: Scope, job: Job, parallelism: Parallelism, stage: str, commons: Commons | None
+) -> tuple[Backend, int]:
+    """The backend, and how many tasks to give it at once. Lanes with one `scope` share its processes."""
     calls, executor = parallelism
     if executor == "ray":
         executor = _RayExecutor(scope, stage)
     if calls == AUTOTUNE:
         calls = getattr(executor, "_max_workers", None) or usable_cores()
+    if executor == "process" and commons is not None:
+        processes = commons.get(scope, lambda: SharedProcesses(scope, stage, commons.lanes))
+        return processes.backend_for(pack_job(job, stage)), calls
     if executor == "process":
         packed = Broadcast(pack_job(job, stage))
         backend = ProcessBackend(scope, packed, stage)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from feedline.formats.columns.blocks import BLOCK_BYTES, Block, join_results
 from feedline.formats.columns.failures import PartialBlock, good_rows
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import AUTOTUNE, Node
-from feedline.iterators.plans.parallelism import BYTE_BUDGET, SERIAL, Parallelism, usable_cores
+from feedline.iterators.plans.parallelism import SERIAL, Parallelism, usable_cores
 from feedline.iterators.plans.prose import describe
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
@@ -41,6 +42,33 @@ class Dispatching(Protocol):
     def close(self) -> None: ...
 
 
+class _Workers:
+    """The threads of one stage, and how many it should have. The lanes of a rank share them."""
+
+    def __init__(self, context: Context, parallelism: Parallelism) -> None:
+        self.scope = Scope(context.scope if context.commons is None else context.commons.scope)
+        self.pool: ThreadPool[Result] = ThreadPool(self.scope)
+        self.width = parallelism.calls
+        self._tuner = ThreadTuner(usable_cores()) if parallelism == Parallelism(AUTOTUNE, "thread") else None
+        self._lock = threading.Lock()
+
+    def resized(self) -> int:
+        with self._lock:
+            width = self.width if self._tuner is None else self._tuner.threads
+            if width != self.pool.size:
+                self.pool.resize(width)
+            return width
+
+    def observe(self, rows: int, seconds: float, cpu_seconds: float, *, threaded: bool) -> None:
+        if self._tuner is not None:
+            with self._lock:
+                self._tuner.observe(rows, seconds, cpu_seconds, threaded=threaded)
+
+    def join(self) -> None:
+        self.scope.cancel()
+        self.pool.join()
+
+
 class Dispatcher:
     """The transform gets blocks of a `multiple` of rows, where the input has them."""
 
@@ -56,23 +84,25 @@ class Dispatcher:
             # Looser than the stages that ask, so that they mostly get what they ask for in one block.
             self._pacer = Pacer(0.02, 8 * BLOCK_BYTES)
             return
-        local = parallelism.executor == "thread"
-        self._scope = Scope(context.scope)
-        self._pool = ThreadPool(self._scope)
-        self._pacer = Pacer(_TASK_SECONDS[parallelism.executor if isinstance(parallelism.executor, str) else "process"])
+        self._workers = workers = context.shared((stage.name, parallelism), lambda: _Workers(context, parallelism))
+        self._pool, self._owns_workers = workers.pool, context.commons is None
+        self._lanes, self._byte_budget = context.lanes_here, context.byte_budget
+        seconds = _TASK_SECONDS[parallelism.executor if isinstance(parallelism.executor, str) else "process"]
+        # Every lane has a task or two under way, so theirs are smaller.
+        self._pacer = Pacer(seconds / min(self._lanes, 4), min(4 * BLOCK_BYTES, self._byte_budget // 4))
         self._in_flight: deque[tuple[Chunk, Task[Result]]] = deque()
         self._task_bytes = 1
         self._automatic = parallelism.calls == AUTOTUNE
-        self._tuner = ThreadTuner(usable_cores()) if local and self._automatic else None
         self._backend: Backend = job
-        self._width = parallelism.calls
-        if not local:
+        if parallelism.executor != "thread":
             from feedline.iterators.workers.backends import open_backend
 
-            self._backend, self._width = open_backend(self._scope, job, parallelism, describe(stage))
+            self._backend, workers.width = open_backend(
+                workers.scope, job, parallelism, describe(stage), context.commons
+            )
 
     def next(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:
-        if self._pool is not None and (width := self._resized(self._pool)):
+        if self._pool is not None and (width := self._workers.resized()):
             self._read_ahead(self._pool, upstream, width)
         if self._pool is not None and self._in_flight:
             chunk, task = self._in_flight.popleft()
@@ -84,7 +114,7 @@ class Dispatcher:
     def run(self, block: Block, labels: Sequence[int]) -> Result:
         """The results for one block, up to its first failure, shared out among the workers."""
         pool, count = self._pool, len(block)
-        if pool is None or not (width := self._resized(pool)):
+        if pool is None or not (width := self._workers.resized()):
             return self._run_here(block, labels)
         size = self._rounded(min(self._pacer.rows, -(-count // width)))
         parts = [(start, block.slice(start, start + size)) for start in range(0, count, size)]
@@ -103,9 +133,9 @@ class Dispatcher:
 
     def close(self) -> None:
         if self._pool is not None:
-            self._scope.cancel()
             self._in_flight.clear()
-            self._pool.join()
+            if self._owns_workers:
+                self._workers.join()
 
     def _rounded(self, rows: int) -> int:
         return max(rows - rows % self.multiple, self.multiple)
@@ -119,16 +149,11 @@ class Dispatcher:
         block, mark = reader.take(count)
         return Chunk(block, start, start + count, mark)
 
-    def _resized(self, pool: ThreadPool[Result]) -> int:
-        width = self._width if self._tuner is None else self._tuner.threads
-        if width != pool.size:
-            pool.resize(width)
-        return width
-
     def _read_ahead(self, pool: ThreadPool[Result], upstream: Stream, width: int) -> None:
-        affordable = max(BYTE_BUDGET // self._task_bytes, 1 if self._automatic else width)
+        least = 1 if self._automatic else -(-width // self._lanes)
+        affordable = max(self._byte_budget // self._task_bytes, least)
         deadline = perf_counter() + _READ_AHEAD_SECONDS
-        while len(self._in_flight) < min(2 * width + 1, affordable):
+        while len(self._in_flight) < min(-(-2 * width // self._lanes) + 1, affordable):
             while self._in_flight and not upstream.ready(_READ_AHEAD_SECONDS):
                 if self._in_flight[0][1].finished.is_set():
                     return
@@ -165,8 +190,7 @@ class Dispatcher:
     def _observe(self, block: Block, result: Result, seconds: float, cpu_seconds: float, *, threaded: bool) -> None:
         self._task_bytes = max(1, block.nbytes() + result.block.nbytes())
         self._pacer.observe(len(block), seconds, self._task_bytes)
-        if self._tuner is not None:
-            self._tuner.observe(len(block), seconds, cpu_seconds, threaded=threaded)
+        self._workers.observe(len(block), seconds, cpu_seconds, threaded=threaded)
 
 
 def _run(backend: Backend, block: Block, labels: Sequence[int]) -> Result:

@@ -7,6 +7,7 @@ need no guard. They put nothing in /dev/shm, which the pools of `multiprocessing
 from __future__ import annotations
 
 import atexit
+import hashlib
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from feedline.formats import kernels
 from feedline.formats.columns.blocks import Block, ListBlock, join_results
@@ -36,6 +38,7 @@ _PROGRAM = (
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SIGNALS = {member.value: member.name for member in signal.Signals}
 _END_OF_JOB = Parcel(b"", [])
+_CHANGE_OF_JOB = Parcel(b"", [b"."])
 
 
 class _Died(Exception):
@@ -63,6 +66,7 @@ class _Worker:
     def __init__(self) -> None:
         self.surroundings = _, path, environment = _surroundings()
         self.specs, self.idle_since = _module_specs(), 0.0
+        self.job: Broadcast | None = None
         self.connection, theirs = connected_pair()
         their_lifeline, lifeline = os.pipe()
         self._lifeline = os.fdopen(lifeline, "wb", 0)
@@ -81,6 +85,9 @@ class _Worker:
     def call(self, parcel: Parcel, job: Broadcast | None = None) -> Parcel:
         try:
             if job is not None:
+                if self.job is not None:
+                    send(self.connection, _CHANGE_OF_JOB)
+                self.job = job
                 job.send(self.connection)
             send(self.connection, parcel)
             return receive(self.connection)
@@ -142,19 +149,93 @@ def _disown_after_fork() -> None:
 os.register_at_fork(after_in_child=_disown_after_fork)
 
 
-class ProcessBackend:
-    """Starts a worker whenever a thread finds none free, and sends it the job once.
+class _Processes:
+    """Workers, which are started when a thread finds none free, and let go when `scope` is cancelled."""
 
-    `number` is what the job's `in_worker` is told. Without `retries`, as for a job that keeps state, a death is final.
-    """
-
-    def __init__(self, scope: Scope, job: Broadcast, stage: str, number: int = 0, *, retries: bool = True) -> None:
-        self._scope, self._job, self._stage = scope, job, stage
-        self._number, self._retries = number, retries
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self._lock = threading.RLock()
         self._free: list[_Worker] = []
         self._busy: set[_Worker] = set()
         scope.listen(self._release)
+
+    @contextmanager
+    def claim(self, job: Broadcast) -> Iterator[_Worker]:
+        """A worker, with `job` if any has. It is stopped if anything goes wrong: its socket may be in any state."""
+        with self._lock:
+            if self._scope.cancelled:
+                raise Cancelled
+            self._free.sort(key=lambda free: free.job is job)
+            worker = self._free.pop() if self._free else _take_warm() or _Worker()
+            self._busy.add(worker)
+        try:
+            yield worker
+        except BaseException:
+            with self._lock:
+                self._busy.discard(worker)
+            worker.stop()
+            raise
+        with self._lock:
+            self._busy.discard(worker)
+            if self._scope.cancelled:
+                worker.stop()
+            else:
+                self._free.append(worker)
+
+    def _release(self) -> None:
+        with self._lock:
+            for worker in self._busy:
+                worker.kill()
+            while self._free:
+                worker = self._free.pop()
+                try:
+                    send(worker.connection, _END_OF_JOB)
+                except OSError:
+                    worker.stop()
+                else:
+                    worker.job, worker.idle_since = None, time.monotonic()
+                    _warm.append(worker)
+
+
+class SharedProcesses(_Processes):
+    """For one stage in several lanes. Their jobs are mostly the same; where not, each worker keeps them all loaded."""
+
+    def __init__(self, scope: Scope, stage: str, lanes: int) -> None:
+        super().__init__(scope)
+        self._stage, self._lanes = stage, lanes
+        self._backends: WeakValueDictionary[bytes, ProcessBackend] = WeakValueDictionary()
+
+    def backend_for(self, job: Parcel) -> ProcessBackend:
+        hashed = hashlib.sha256(job.pickled)
+        for buffer in job.buffers:
+            hashed.update(buffer)
+        with self._lock:
+            if (backend := self._backends.get(token := hashed.digest())) is None:
+                backend = ProcessBackend(self._scope, Broadcast(job), self._stage, shared=(self, token, self._lanes))
+                self._backends[token] = backend
+            return backend
+
+
+class ProcessBackend:
+    """Runs a job in worker processes, and sends it to each of them once.
+
+    `number` is what the job's `in_worker` is told. Without `retries`, as for a job that keeps state, a death is final.
+    `shared` has workers that run other jobs too, a token for this one, and how many each of them may keep.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        job: Broadcast,
+        stage: str,
+        number: int = 0,
+        *,
+        retries: bool = True,
+        shared: tuple[_Processes, bytes, int] | None = None,
+    ) -> None:
+        self._job, self._stage, self._retries = job, stage, retries
+        self._processes, token, kept = shared or (_Processes(scope), b"", 1)
+        self._greeting = (number, token, kept)
 
     def start(self) -> None:
         """Has a worker load the job now. If that fails, `run` will try again and report it."""
@@ -204,48 +285,12 @@ class ProcessBackend:
 
     @contextmanager
     def _worker(self) -> Iterator[_Worker]:
-        """A worker that has the job. It is stopped if anything goes wrong, since its socket may be in any state."""
-        worker, loaded = self._claim()
-        try:
-            if not loaded and (refusal := worker.call(pack(self._number), self._job).unpack()) is not None:
+        """A worker that has the job."""
+        with self._processes.claim(self._job) as worker:
+            if worker.job is not self._job and (refusal := worker.call(pack(self._greeting), self._job).unpack()):
                 error = unpack_error(refusal)
                 raise WorkerError(
                     f"A worker process could not load the function of {self._stage}: {error!r}. "
                     "What it refers to must be importable from sys.path."
                 ) from error
             yield worker
-        except BaseException:
-            with self._lock:
-                self._busy.discard(worker)
-            worker.stop()
-            raise
-        with self._lock:
-            self._busy.discard(worker)
-            if self._scope.cancelled:
-                worker.stop()
-            else:
-                self._free.append(worker)
-
-    def _claim(self) -> tuple[_Worker, bool]:
-        """A worker, and whether it has the job."""
-        with self._lock:
-            if self._scope.cancelled:
-                raise Cancelled
-            loaded = bool(self._free)
-            worker = self._free.pop() if loaded else _take_warm() or _Worker()
-            self._busy.add(worker)
-            return worker, loaded
-
-    def _release(self) -> None:
-        with self._lock:
-            for worker in self._busy:
-                worker.kill()
-            while self._free:
-                worker = self._free.pop()
-                try:
-                    send(worker.connection, _END_OF_JOB)
-                except OSError:
-                    worker.stop()
-                else:
-                    worker.idle_since = time.monotonic()
-                    _warm.append(worker)

@@ -6,10 +6,9 @@ import threading
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 
-from feedline.formats.columns.blocks import concatenate
+from feedline.formats.columns.blocks import BLOCK_BYTES, concatenate
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import AUTOTUNE
-from feedline.iterators.plans.parallelism import BYTE_BUDGET
 from feedline.iterators.runtime.buffering import joined_mark
 from feedline.iterators.runtime.cancellation import Cancelled, Scope, join_briefly, start_thread
 from feedline.iterators.runtime.pacing import Pacer
@@ -33,14 +32,14 @@ class ReadAhead(Stream):
         upstream: Stream,
         buffer_size: int,
         turn: AbstractContextManager[object] | None = None,
-        byte_budget: int = BYTE_BUDGET,
+        byte_budget: int | None = None,
     ) -> None:
         super().__init__(context.scope, upstream.position)
         self._own_scope = scope
         self.labels = upstream.labels
         self._upstream, self._buffer_size = self._own_input(upstream), buffer_size
         self._stage_meter = context.meter
-        self._turn, self._byte_budget = turn or nullcontext(), byte_budget
+        self._turn, self._byte_budget = turn or nullcontext(), byte_budget or context.byte_budget
         self._changed = threading.Condition()
         self._chunks: deque[tuple[Chunk, int]] = deque()
         self._rows = self._bytes = 0
@@ -107,7 +106,7 @@ class ReadAhead(Stream):
         return chunk
 
     def _fill(self) -> None:
-        pacer = Pacer()
+        pacer = Pacer(0.01, min(4 * BLOCK_BYTES, self._byte_budget))
         try:
             while room := self._wait_for_room():
                 with self._turn:

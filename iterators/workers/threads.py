@@ -43,7 +43,7 @@ class ThreadPool(Generic[T]):
         self._scope = scope
         self._queue: SimpleQueue[Task[T] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._awaited: Task[T] | None = None
+        self._awaited: set[Task[T]] = set()
         scope.listen(self._wake_all)
 
     def resize(self, size: int) -> None:
@@ -63,10 +63,10 @@ class ThreadPool(Generic[T]):
         return task
 
     def wait(self, task: Task[T]) -> T:
-        self._awaited = task
+        self._awaited.add(task)
         if not self._scope.cancelled:
             task.finished.wait()
-        self._awaited = None
+        self._awaited.discard(task)
         if self._scope.cancelled:
             raise Cancelled
         if task.error is not None:
@@ -85,5 +85,5 @@ class ThreadPool(Generic[T]):
     def _wake_all(self) -> None:
         for _ in self._threads:
             self._queue.put(None)
-        if (task := self._awaited) is not None:
+        for task in self._awaited.copy():
             task.finished.set()

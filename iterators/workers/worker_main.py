@@ -12,6 +12,7 @@ import threading
 import traceback
 from contextlib import ExitStack, suppress
 
+from feedline.iterators.runtime.transforms import Job
 from feedline.iterators.workers.channel import receive, receive_broadcast, send
 from feedline.iterators.workers.messages import Parcel, load_job, pack, pack_error, pack_failure, run_task
 
@@ -29,8 +30,10 @@ def serve(socket_descriptor: int, lifeline: int) -> None:
     _follow_parent(lifeline)
     code = 0
     try:
+        loaded: dict[bytes, Job] = {}
         while _job_is_coming(connection):
-            _serve_job(connection)
+            if not _serve_job(connection, loaded):
+                loaded.clear()
     except (EOFError, OSError):
         pass
     except SystemExit as request:
@@ -54,14 +57,19 @@ def _job_is_coming(connection: socket.socket) -> bool:
         connection.settimeout(None)
 
 
-def _serve_job(connection: socket.socket) -> None:
-    """A transform may have `in_worker(number)`, a context manager that is open while this worker has the job."""
-    packed, number = receive_broadcast(connection), receive(connection).unpack()
+def _serve_job(connection: socket.socket, loaded: dict[bytes, Job]) -> bool:
+    """A transform may have `in_worker(number)`, a context manager that is open while this worker has the job.
+
+    Returns whether the job may come back, as when lanes with jobs of their own share this worker.
+    """
+    packed, (number, token, kept) = receive_broadcast(connection), receive(connection).unpack()
     try:
-        job = load_job(packed)
+        job = loaded[token] = loaded.pop(token) if token in loaded else load_job(packed)
     except Exception as error:
         send(connection, pack(pack_error(error)))
-        return
+        return False
+    for stale in list(loaded)[:-kept]:
+        del loaded[stale]
     del packed
     send(connection, pack(None))
     with ExitStack() as stack:
@@ -78,6 +86,7 @@ def _serve_job(connection: socket.socket) -> None:
             _flush()
             send(connection, reply)
             del task, reply
+    return bool(task.buffers)
 
 
 def _put_back(folder: str, environment: dict[str, str]) -> None:

@@ -95,7 +95,9 @@ def test_indexing_gives_the_elements_of_iteration(folder, pipeline):
 
 
 # What skip and shard discard may never be computed, so whether its error shows is left open.
-STREAMING = tuple(name for name in ARGUMENTS if name not in ("skip", "shard", "ignore_errors", "permute", "split"))
+STREAMING = tuple(
+    name for name in ARGUMENTS if name not in ("skip", "shard", "ignore_errors", "permute", "split", "lanes")
+)
 
 
 @examples(300)

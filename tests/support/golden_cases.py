@@ -98,6 +98,10 @@ def middle_share(ds):
     return ds._with(share_of_files(ds._plan, 1, 3)).repeat(4)
 
 
+def text_lane(lane):
+    return lane.share(fl.TextLineDataset("data/*.txt").shuffle_files(seed=1)).repeat(3).shuffle(3, seed=1)
+
+
 def joined():
     files = fl.train.string_input_producer("data/*.txt", num_epochs=2, seed=1)
     return fl.train.shuffle_batch_join([fl.TextLineDataset(files) for _ in range(2)], 2, 12, 4, seed=2)
@@ -116,6 +120,7 @@ DATASETS = {
     "zip": lambda: Dataset.zip(numbers(), Dataset.counter()),
     "sample_from_datasets": lambda: Dataset.sample_from_datasets([numbers(), Dataset.range(-3, 0)], [0.6, 0.4], 2),
     "choose_from_datasets": lambda: Dataset.choose_from_datasets([numbers(), numbers()], Dataset.range(2).repeat(9)),
+    "from_lanes": lambda: Dataset.from_lanes(text_lane, 4).skip(1).shard(2, 1),
     "text": lambda: fl.TextLineDataset("data/*.txt", skip_header_lines=1),
     "text in parallel": lambda: fl.TextLineDataset("data/*.txt", num_parallel_reads=2),
     "shuffle_files": lambda: fl.TextLineDataset("data/*.txt").shuffle_files(seed=1).repeat(2),

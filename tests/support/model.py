@@ -73,6 +73,7 @@ def run(pipeline, place=Place()):  # noqa: B008
         "bucket": lambda: _buckets(x, [a, b, 2], c),
         "flat_map": lambda: interleave(_children(pipeline, x, place), 1, 1),
         "interleave": lambda: interleave(_children(pipeline, x, place), b, c),
+        "lanes": lambda: _lanes(source, place, *args),
         "concatenate": lambda: (v for part in (x, other) for v in part),
         "zip": lambda: (v * 5 + w for v, w in zip(x, other, strict=False)),
         "sample": lambda: _sample([x, other], [1, 2], place.key(b, "sample", _alike(pipeline, ["sample"], 3)), c),
@@ -208,6 +209,18 @@ def _repeat(pipeline, place, passes):
         yield from elements
 
 
+def _lanes(source, place, count, buffer_size, skip, ranks, rank):
+    lanes = [
+        list(shuffle(islice(run(source, place), lane, None, count), buffer_size, key))
+        for lane in range(count)
+        for key in [place.below("lane", lane).key(9, "shuffle", 0)]
+    ]
+    key = place.key(9, "random_map", 0, ())
+    for turn in range(skip + rank % ranks, skip + 50, ranks):
+        if turn // count < len(lanes[turn % count]):
+            yield lanes[turn % count][turn // count] + _drawn(key, turn)
+
+
 def _sample(members, weights, key, stop_on_empty):
     alive = list(range(len(members)))
     for step in count():
@@ -250,8 +263,12 @@ def _random_map(pipeline, values, place):
     label, hidden = _labels(pipeline[1])
     key = place.key(pipeline[2], "random_map", _alike(pipeline, ["random_map"], 2), hidden)
     for position, value in enumerate(values):
-        words = _Words([draw(key, 4 * label(position) + word) for word in range(4)])
-        yield value + int(np.random.Generator(np.random.PCG64(words)).integers(50))
+        yield value + _drawn(key, label(position))
+
+
+def _drawn(key, label):
+    words = _Words([draw(key, 4 * label + word) for word in range(4)])
+    return int(np.random.Generator(np.random.PCG64(words)).integers(50))
 
 
 def _labels(pipeline):
@@ -270,10 +287,15 @@ def _labels(pipeline):
         "scan",
     )
     if source is None or name not in (*keeping, "skip", "shard"):
-        return (lambda position: position), tuple((p[2], p[3] % p[2]) for p in _upstream(pipeline) if p[0] == "shard")
+        return (lambda position: position), _shards(pipeline)
     label, hidden = _labels(source)
     offset, stride = (args[0], 1) if name == "skip" else (args[1] % args[0], args[0]) if name == "shard" else (0, 1)
     return (lambda position: label(offset + position * stride)), hidden
+
+
+def _shards(pipeline):
+    found = [p[2:4] if p[0] == "shard" else p[5:7] for p in _upstream(pipeline) if p[0] in ("shard", "lanes")]
+    return tuple((ranks, rank % ranks) for ranks, rank in found)
 
 
 def _upstream(pipeline):
@@ -281,7 +303,7 @@ def _upstream(pipeline):
     while stack:
         current = stack.pop()
         yield current
-        stack.extend(part for part in current[1:] if isinstance(part, tuple))
+        stack.extend(part for part in current[1:] if isinstance(part, tuple) and current[0] != "lanes")
 
 
 def _alike(pipeline, names, seed_at=None):

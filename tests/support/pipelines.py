@@ -110,12 +110,20 @@ def _build(pipeline, folder, workers):
         "bucket": lambda: ds.map(tokens).bucket_by_sequence_length(len, [1.5, 4], [a, b, 2], max_wait=c).map(checksum),
         "flat_map": lambda: ds.flat_map(lambda x: child(a, x, workers)),
         "interleave": lambda: ds.interleave(lambda x: child(a, x), b, c, workers),
+        "lanes": lambda: _lanes(ds, *args, workers),
         "concatenate": lambda: ds + others[0],
         "zip": lambda: D.zip(ds, others[0]).map(lambda x, y: x * 5 + y),
         "sample": lambda: D.sample_from_datasets([ds, others[0]], [1, 2], b, c),
         "choose": lambda: D.choose_from_datasets([ds, others[0]], D.from_sequence(b), c),
     }
     return operators[name]()
+
+
+def _lanes(ds, count, buffer_size, skip, ranks, rank, workers):
+    """`skip(0)` keeps files from being cut by their bytes, and `filter` ends the stages that count turns."""
+    lanes = D.from_lanes(lambda lane: lane.share(ds.skip(0)).map(int, workers).shuffle(buffer_size, seed=9), count)
+    drawn = lanes.random_map(lambda x, rng: x + int(rng.integers(50)), 9, workers)
+    return drawn.skip(skip).take(50).shard(ranks, rank % ranks).filter(lambda _: True)
 
 
 def _source(name, folder, length, *args):
@@ -165,7 +173,7 @@ def order_varies(pipeline):
     name, source, *args = pipeline
     if source is None or name == "cache":
         return name == "files" and args[3]
-    here = name in ("permute", "sample") or (name == "shuffle" and args[2]) or "shuffled" in args
+    here = name in ("permute", "sample", "lanes") or (name == "shuffle" and args[2]) or "shuffled" in args
     return here or order_varies(source) or any(order_varies(arg) for arg in args if isinstance(arg, tuple))
 
 
@@ -213,6 +221,7 @@ ARGUMENTS = {
     "bucket": (size, size, st.none() | st.integers(0, 8)),
     "flat_map": (kinds,),
     "interleave": (kinds, size, size),
+    "lanes": (size, size, small, st.integers(1, 3), small),
     "concatenate": (None,),
     "zip": (None,),
     "sample": (None, seed, flag),

@@ -1,0 +1,51 @@
+"""The files in a `Saver`'s folder: one for each step, or with several ranks, one for each step and rank."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from feedline.formats.storage.files import is_file, join_path, list_folder
+from feedline.iterators.checkpoints.state import PathArgument
+
+_NUMBER = r"(0|[1-9]\d*)"
+_FILE_NAME = re.compile(rf"feedline-{_NUMBER}(?:(?:\.run-([0-9a-f]+))?\.rank-{_NUMBER}-of-([1-9]\d*))?\.json")
+
+
+class SavedStep(NamedTuple):
+    """The parts that belong together. `run` stands for their `run_id`."""
+
+    step: int
+    num_ranks: int = 1
+    run: str = ""
+
+    def path(self, directory: PathArgument, rank: int) -> str:
+        run = f".run-{self.run}" if self.run else ""
+        part = "" if self.num_ranks == 1 else f"{run}.rank-{rank}-of-{self.num_ranks}"
+        return join_path(directory, f"feedline-{self.step}{part}.json")
+
+
+def run_name(run_id: object) -> str:
+    """Any id is fit for a file's name this way."""
+    return "" if run_id is None else hashlib.sha256(str(run_id).encode()).hexdigest()[:12]
+
+
+def parsed_name(name: str) -> tuple[SavedStep, int] | None:
+    """The step and rank of a file of ours."""
+    if not (match := _FILE_NAME.fullmatch(name)):
+        return None
+    step, run, rank, num_ranks = match.groups()
+    return SavedStep(int(step), int(num_ranks or 1), run or ""), int(rank or 0)
+
+
+class SavedSteps:
+    """What one listing of a folder found."""
+
+    def __init__(self, directory: PathArgument) -> None:
+        self.ranks: dict[SavedStep, set[int]] = defaultdict(set)
+        for saved, rank in filter(None, map(parsed_name, [] if is_file(directory) else list_folder(directory))):
+            self.ranks[saved].add(rank)
+        self.whole = sorted(saved for saved, ranks in self.ranks.items() if ranks >= set(range(saved.num_ranks)))
+        self.unfinished = sorted(self.ranks.keys() - set(self.whole))
