@@ -54,3 +54,15 @@ def test_it_builds_no_index(tmp_path):
 
 def test_it_names_the_placeholders():
     assert "name='n'" in D.range(fl.placeholder(np.int64, (), "n")).batch(2).explain().partition("Needs feeds")[2]
+
+
+def test_it_says_what_a_rank_reads_and_what_can_resume_it(tmp_path):
+    (tmp_path / "a.txt").write_text("line\n" * 1000)
+    lines = fl.TextLineDataset(tmp_path / "a.txt")
+    text = fl.Dataset.from_lanes(lambda lane: lane.share(lines).shuffle(9, seed=0), 8).shard(4, 1).batch(2).explain()
+    assert "runs 2 of the 8 lanes (1, 5), and keeps all of their elements" in text
+    assert "has 25.0% of TextLineDataset in its lanes, and reads 25.0% of it" in text
+    assert "  shuffle(buffer_size=9, seed=0)" in text and "seeded, in shuffle" in text
+    assert "fl.merge_states or a Saver, it restores any number of ranks" in text
+    assert "and reads all of them" in lines.shard(4, 1).explain()
+    assert "and reads only those" in fl.Dataset.range(9).shard(4, 1).explain()

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -203,3 +204,37 @@ def test_a_position_that_is_told_is_the_count_delivered(source, steps):
     for step in steps:
         dataset = step(dataset)
     assert all(found in (None, count) for count, found in enumerate(positions_told(dataset), 1))
+
+
+def lanes_on(ranks, tail=lambda ds: ds.batch(2)):
+    rows = D.from_lanes(lambda lane: lane.share(fl.TextLineDataset("*.txt")).repeat(), 10)
+    return [advanced(iter(tail(rows.skip(1).shard(ranks, rank))), 10) for rank in range(ranks)]
+
+
+def merged(iterators):
+    return SimpleNamespace(state_dict=lambda: fl.merge_states([it.state_dict() for it in iterators]))
+
+
+def test_it_tells_each_lanes_place_and_what_can_restore_it():
+    facts, words = told(lanes_on(2)[1])
+    assert (facts["elastic"], facts["lanes_of_rank"], facts["position"]) == (False, [1, 2], 10)
+    assert [(lane["lane"], lane["position"]) for lane in facts["lanes"]] == [(2, 4), (4, 4), (6, 4), (8, 4), (0, 5)]
+    assert "It restores rank 1 of 2." in words and "Lane 2 has given 4 elements. repeat is in pass 1" in words
+    assert "3 files of 150 bytes" in words and "share(count=10, index=2)" in words
+    facts, words = told(merged(lanes_on(2)))
+    assert (facts["elastic"], facts["global_position"], len(facts["lanes"])) == (True, 40, 10)
+    assert "--json has the other 2 lanes." in words
+    facts, words = told(merged(lanes_on(2, lambda ds: ds.shuffle(3))))
+    assert (facts["ranks"], facts["members"]["rank 1"]["position"]) == (2, 10)
+    assert "each to its own place" in words and "rank 1: 10 elements delivered." in words
+
+
+def test_it_merges_the_newest_whole_step_of_many_ranks():
+    savers = [fl.Saver({"train": it}, rank=rank, num_ranks=2) for rank, it in enumerate(lanes_on(2))]
+    savers[0].save("saved", 1)
+    assert "only some ranks have saved" in feedline("checkpoint", "saved").err
+    savers[1].save("saved", 1)
+    savers[1].save("saved", 2)
+    facts, words = feedline("checkpoint", "saved", "--json").json, feedline("checkpoint", "saved").out
+    assert (facts["step"], facts["ranks"], facts["members"]["train"]["global_position"]) == (1, 2, 40)
+    assert "a saver at step 1, of 2 ranks" in words and "Step 2 is unfinished: 1 of 2 ranks have saved it." in words
