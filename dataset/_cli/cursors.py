@@ -176,7 +176,7 @@ class _Follower:
 
 
 def _counts_turns(before: list[SavedStage]) -> bool:
-    return next(one.name for one in reversed(before) if one.name not in _MAPS | {"take", "skip"}) == "from_lanes"
+    return [one.name for one in before if one.name not in _MAPS | {"take", "skip"}][-1:] == ["from_lanes"]
 
 
 def _records(cursor: Cursor) -> str:

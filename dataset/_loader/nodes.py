@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from feedline._loader.fetch import Fetch
 from feedline._operators.batch import Lists
 from feedline._operators.map import Map
+from feedline._sources.lanes import Lanes
 from feedline._sources.sequence import FromSequence
 from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock
 from feedline.iterators.one_shot import OneShotIterator, start_run
@@ -117,6 +119,8 @@ def without_last_maps(plan: Node) -> tuple[Node, list[Callable[..., Any]]]:
 
 def with_workers(plan: Node, count: int) -> Node:
     """Gives `count` processes to the last map on each branch of the plan, unless it has workers of its own."""
+    if isinstance(plan, Lanes):
+        return dataclasses.replace(plan, adjust=partial(with_workers, count=count))
     if isinstance(plan, Map):
         return plan if plan.parallelism else dataclasses.replace(plan, parallelism=Parallelism(count, "process"))
     return plan.with_inputs([with_workers(source, count) for source in plan.inputs]) if plan.inputs else plan

@@ -89,6 +89,8 @@ class Lanes(Rotation):
     maker: LaneMaker
     chosen: ChosenTurns = field(default_factory=ChosenTurns)
     seed: Unseeded = field(default_factory=lambda: Unseeded(draw_entropy(), pinned=False))
+    # Changes how each lane runs, and not what it gives.
+    adjust: Callable[[Node], Node] | None = None
 
     name = "from_lanes"
 
@@ -151,6 +153,8 @@ class Lanes(Rotation):
         plans = {index: self.maker.plan_of(index) for index in rota.lanes}
         if plans and not context.serial:
             self.maker.warn_of_costs(list(plans))
+        if self.adjust is not None:
+            plans = {index: self.adjust(plan) for index, plan in plans.items()}
         lanes = OpenLanes(context, self, plans, self.num_lanes, saved)
         may_end = not self.chosen.drop_remainder or self.chosen.num_shards == 1
         return Rotating(context, lanes, rota, saved.position, may_end=may_end)

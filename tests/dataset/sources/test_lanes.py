@@ -236,6 +236,12 @@ def test_lanes_share_their_processes_whatever_their_functions():
     assert len(processes := {row[3] for row in found}) <= 2 and os.getpid() not in processes
 
 
+def test_a_loaders_workers_run_the_maps_in_lanes():
+    ds = D.from_lanes(lambda lane: D.range(4).map(lambda _: os.getpid()), 4)
+    processes = {int(pid) for batch in fl.DataLoader(ds, 2, num_workers=1) for pid in batch}
+    assert len(processes) == 1 and os.getpid() not in processes
+
+
 def test_lanes_share_one_byte_budget(monkeypatch):
     monkeypatch.setattr("feedline.iterators.plans.context.BYTE_BUDGET", 8 << 20)
     made = count()
