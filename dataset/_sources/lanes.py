@@ -138,6 +138,10 @@ class Lanes(Rotation):
             return UNKNOWN
         return sum(rota.count_in(slot, ENDLESS if one == INFINITE else one) for slot, one in enumerate(lengths))
 
+    def check_length(self) -> None:
+        for index in self.rota.lanes:
+            self.maker.plan_of(index).check_length()
+
     def choosing(self, stage: Operator) -> Node:
         if isinstance(stage, Skip | Take):
             narrowed = self.chosen.skipping if isinstance(stage, Skip) else self.chosen.taking
