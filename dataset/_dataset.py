@@ -22,6 +22,7 @@ from feedline._operators.grouping import make_group_by_window
 from feedline._operators.ignore_errors import make_ignore_errors
 from feedline._operators.interleave import make_flat_map, make_interleave
 from feedline._operators.map import make_map
+from feedline._operators.mix import make_mix
 from feedline._operators.order_checks import warn_if_replayed, warn_if_shards_go_uneven
 from feedline._operators.pack import make_pack
 from feedline._operators.prefetch import make_prefetch
@@ -202,6 +203,35 @@ class Dataset(Described, Generic[T_co]):
             return make_sample(arguments[:-1], weights, arguments[-1], stop_on_empty_dataset)
 
         return _dataset(build_or_defer("sample_from_datasets", build, members, seed), epoch)
+
+    @staticmethod
+    def mix(
+        datasets: Mapping[str, Dataset[U]],
+        weights: Mapping[str, float] | Iterable[tuple[float, Mapping[str, float]]] | None = None,
+        *,
+        size: Callable[..., float] | None = None,
+        stop_on_empty_dataset: bool = False,
+    ) -> Dataset[U]:
+        """Takes elements from named datasets in exact proportions: each is always within two elements of its share.
+
+        At a restore, the weights may change and datasets may be added. Nothing is lost or repeated.
+
+        Args:
+            datasets: A dict of datasets by name.
+            weights: A dict with the same names; equal by default. Or a schedule, `[(start, weights), ...]`, in which
+                each start counts what the mix has given.
+            size: A function that gives an element's size, such as `len`. Shares and starts then count sizes.
+            stop_on_empty_dataset: End when a dataset does. Otherwise the others share its turns.
+
+        >>> parts = {"web": fl.Dataset.from_tensors("w").repeat(), "code": fl.Dataset.from_tensors("c").repeat()}
+        >>> "".join(fl.Dataset.mix(parts, {"web": 3, "code": 1}).take(8))
+        'wwcwwwcw'
+        """
+        if not isinstance(datasets, Mapping) or not datasets or not all(isinstance(name, str) for name in datasets):
+            raise InvalidArgumentError('mix takes a dict of datasets by name, such as {"web": web, "code": code}')
+        names = sorted(datasets)
+        members, epoch = _members("mix", [datasets[name] for name in names])
+        return _dataset(make_mix(dict(zip(names, members, strict=True)), weights, size, stop_on_empty_dataset), epoch)
 
     @staticmethod
     def choose_from_datasets(

@@ -19,7 +19,8 @@ from feedline.iterators.plans.nodes import Node, pinned_seeds
 from feedline.iterators.plans.placeholders import Feeds, bind, placeholders_of
 from feedline.iterators.plans.random_keys import derive_key, draw_entropy
 from feedline.iterators.plans.specs import spec_difference
-from feedline.iterators.run import Program, Run
+from feedline.iterators.program import Program
+from feedline.iterators.run import Run
 
 
 class _Target:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 from feedline.formats.errors import CheckpointError, FailedPreconditionError, OutOfRangeError
 from feedline.formats.storage.files import path_text
-from feedline.iterators.checkpoints.merging import own_state
+from feedline.iterators.checkpoints.merging import own_state, rank_states
 from feedline.iterators.checkpoints.state import PathArgument, State, read_state, seal, unseal, write_state
 from feedline.iterators.handles import register_handle
 from feedline.iterators.plans.kinds import is_elastic
@@ -195,10 +195,10 @@ class Iterator(Described, Generic[T_co]):
         """The iterator that `get_next(feed_dict)` advances."""
         return self
 
-    def _prepare_restore(self, state: State) -> Callable[[], None]:
+    def _prepare_restore(self, state: State, ranks: Sequence[State] = ()) -> Callable[[], None]:
         """Does all of a restore that can fail, and returns the step that makes it take effect."""
         plan = None if self._run is None else self._run.program.plan
-        return self._prepare(unseal(self._kind, own_state(state, plan)))
+        return self._prepare(unseal(self._kind, own_state(state, plan)) | {"ranks": ranks or rank_states(state)})
 
     def _fields(self) -> State:
         raise NotImplementedError

@@ -9,7 +9,8 @@ from feedline.iterators.checkpoints.state import Sealer, State
 from feedline.iterators.iterator import Iterator, T_co
 from feedline.iterators.plans.nodes import Node
 from feedline.iterators.plans.placeholders import placeholders_of
-from feedline.iterators.run import Program, Run
+from feedline.iterators.program import Program
+from feedline.iterators.run import Run
 
 
 class OneShotIterator(Iterator[T_co]):

@@ -22,7 +22,7 @@ from feedline.iterators.plans.nodes import (
     why_not_indexable,
 )
 from feedline.iterators.plans.specs import spec_of
-from feedline.iterators.run import Program
+from feedline.iterators.program import Program
 from feedline.iterators.runtime.stream import Cursor, Stream
 
 _may_probe = ContextVar("may_probe", default=True)

@@ -3,51 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from feedline.formats.errors import CheckpointError, Error, FailedPreconditionError, InvalidArgumentError
 from feedline.iterators.checkpoints.comparison import check_pipeline
-from feedline.iterators.checkpoints.rehearsal import Rehearsal
 from feedline.iterators.checkpoints.state import RunCursor, State
 from feedline.iterators.checkpoints.version1 import saved_run
-from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import FileSizes, fingerprint, saved_stages
-from feedline.iterators.plans.kinds import elastic_stages, optimize, refreshed
-from feedline.iterators.plans.nodes import Node, pinned_seeds, stages, walk
-from feedline.iterators.plans.random_keys import draw_entropy
-from feedline.iterators.plans.revisions import Revising, Revisions, encoded_revisions
+from feedline.iterators.plans.kinds import refreshed
+from feedline.iterators.plans.nodes import Node, walk
+from feedline.iterators.plans.revisions import Revisions
+from feedline.iterators.program import Program
 from feedline.iterators.runtime.cancellation import Cancelled, Scope
 from feedline.iterators.runtime.interrupts import Registry, resend_ignored_interrupts
 from feedline.iterators.runtime.pacing import Pacer, keep_freed_memory
-from feedline.iterators.runtime.stats import Clock, Meter
 from feedline.iterators.runtime.stream import Cursor, Mark, Stream
-
-
-class Program:
-    """A plan made ready to run, with what lasts from one epoch to the next."""
-
-    def __init__(self, plan: Node, entropy: int | None = None, pinned: list[int] | None = None) -> None:
-        self.plan = plan
-        self.optimized = optimize(plan)
-        clock = Clock()
-        self.meters = {stage: Meter(clock) for stage in stages(self.optimized)}
-        self.entropy = draw_entropy() if entropy is None else entropy
-        self.pinned = pinned_seeds(plan) if pinned is None else pinned
-
-    def context(self, epoch: int, revisions: Revisions | None = None, *, serial: bool = False) -> Context:
-        revising = Revising(revisions or Revisions(), {}).entering(self.optimized)
-        root = Context(Scope(), epoch, self.entropy, {}, self.meters, Meter(), revising, serial)
-        return root.entering(self.plan, self.pinned)
-
-    def revised(self, epoch: int, cursor: RunCursor) -> Revisions:
-        """For a restore at which an adjustable setting has changed."""
-        rehearsal = Rehearsal(cursor.revisions)
-        context = self.context(epoch, rehearsal, serial=True)._replace(meters={})
-        with closing(context.open(self.optimized, cursor.stream)):
-            rehearsal.settle()
-        return Revisions(encoded_revisions({}, rehearsal.history(elastic_stages(self.optimized))))
 
 
 class Ready(NamedTuple):
@@ -97,7 +68,7 @@ class Run:
         run = Run(program, state["epoch"], cursor.stream)
         run.ended = cursor.ended
         try:
-            run._return_to(cursor)
+            run._return_to(cursor, state.get("ranks", ()))
         except Exception as error:
             # Damage and lost connections are not the checkpoint's fault, and keep their types.
             if isinstance(error, Error) and not isinstance(error, InvalidArgumentError):
@@ -105,7 +76,7 @@ class Run:
             raise CheckpointError(f"The pipeline failed while returning to the saved place: {error!r}") from error
         return run
 
-    def _return_to(self, cursor: RunCursor) -> None:
+    def _return_to(self, cursor: RunCursor, ranks: Sequence[State]) -> None:
         self._revisions = Revisions(cursor.revisions)
         try:
             position = self._open().position
@@ -114,7 +85,7 @@ class Run:
                 raise
         if not self._revisions.restored():
             self._shut()
-            self._revisions = self.program.revised(self.epoch, cursor)
+            self._revisions = self.program.revised(self.epoch, cursor, ranks)
             position = self._open().position
         self.ready = Ready.at(position, self.ready.mark)
 

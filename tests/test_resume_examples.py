@@ -29,3 +29,12 @@ def test_torchrun_resumes_on_other_numbers_of_ranks():
     assert "2 ranks start at step 20" in output
     assert "3 ranks start at step 40" in output
     assert "the same within rounding" in output
+
+
+def test_pretraining_resumes_on_other_numbers_of_ranks_and_gains_a_corpus():
+    pytest.importorskip("torch")
+    output = output_of("pretrain.py")
+    assert "2 ranks start at step 20" in output
+    assert "3 ranks start at step 40" in output
+    assert "the same within rounding" in output
+    assert 35 < int(output.partition("sums ")[2].partition("%")[0]) < 55

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from feedline._operators.mix import MemberCursor, MixCursor
 from feedline._operators.scan import ScanCursor
 from feedline._operators.shard import ShardingCursor
 from feedline._operators.window import WindowCursor
@@ -117,6 +118,13 @@ class _Follower:
         if name == "repeat":
             self._note(f"repeat is in pass {(chained := ChainingCursor(*cursor)).part + 1}, counting from 1.")
             return self._nesting(before, chained.position, chained.input)
+        if name == "mix":
+            for member in [MemberCursor(*member) for member in MixCursor(*cursor).members]:
+                since = f"a size of {member.given:,}" if settings["sized"] else counted(int(member.given), "element")
+                self._note(
+                    f"mix has had {since} from {member.name} at these weights{', and it has ended' * member.ended}."
+                )
+            return MixCursor(*cursor).position
         if name == "pack":
             return _ceiling(ExpandingCursor(*cursor).position, settings["length"] if settings.get("split", True) else 1)
         if name == "window":

@@ -26,7 +26,7 @@ from feedline._operators.batch import Batch
 from feedline._sources.range import Range
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import InvalidArgumentError
-from feedline.iterators.checkpoints.merging import own_state
+from feedline.iterators.checkpoints.merging import own_state, rank_states
 from feedline.iterators.checkpoints.state import State, seal, unseal
 from feedline.iterators.one_shot import OneShotIterator
 from feedline.iterators.plans.kinds import shards_in
@@ -178,7 +178,7 @@ class DataLoader(Generic[T_co]):
         samplers = self._sampler_state()
         before, restored = samplers.save(), self._open(epoch, order_seed, worker_seed)
         try:
-            restored.iterator.load_state_dict(fields["iterator"])
+            restored.iterator._prepare_restore(fields["iterator"], [one["iterator"] for one in rank_states(state)])()
             if fields["sampler"] is not None:
                 samplers.load(fields["sampler"])
         except BaseException:

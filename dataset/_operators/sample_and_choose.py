@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from feedline._operators.concatenate import shared_spec
-from feedline.formats.columns.blocks import Block, Rows, in_turns
+from feedline._operators.order_checks import warn
+from feedline.formats.columns.blocks import Rows
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.kinds import Adjustable
+from feedline.iterators.plans.kinds import Mixture, shards_in
 from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Combiner, Node, Randomness, node
 from feedline.iterators.plans.permutation import uniforms
 from feedline.iterators.plans.random_keys import Seed, seed_argument
@@ -21,6 +23,7 @@ from feedline.iterators.plans.revisions import Timeline
 from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Input, Mark, Output, Stream
+from feedline.iterators.stages.members import cursor_by_position, open_members, take_in_turns
 
 
 class _Chooser(Input, Protocol):
@@ -38,7 +41,7 @@ class _Chooser(Input, Protocol):
 
 
 @node
-class Sample(Combiner, Adjustable):
+class Sample(Mixture):
     weights: tuple[float, ...]
     seed: Seed
     stop_on_empty: bool
@@ -167,16 +170,21 @@ class MixingCursor(NamedTuple):
     members: Sequence[Cursor] = ()
     # The members that were found to have ended.
     ended: Sequence[int] = ()
+    # Whether indexable members were read by position. Version 1 never did so.
+    by_position: bool = False
 
 
 class _Mixing(Stream):
     def __init__(
         self, context: Context, members: Sequence[Node], cursor: Cursor, chooser: _Chooser, stop_on_empty: bool
     ) -> None:
-        position, _, cursors, ended = MixingCursor(*cursor or ())
+        position, _, cursors, ended, by_position = MixingCursor(*cursor or ())
         super().__init__(context.scope, position)
         self._chooser, self._stop_on_empty, self._pacer = self._own_input(chooser), stop_on_empty, Pacer()
-        self._readers = list(map(self._own_input, context.open_together(members, cursors or [None] * len(members))))
+        self._members, self._by_position = members, context.sparse is not None
+        if cursors and self._by_position and not by_position:
+            cursors = list(map(partial(cursor_by_position, context), members, cursors))
+        self._readers = list(map(self._own_input, open_members(context, members, cursors or [None] * len(members))))
         self._alive = np.ones(len(members), bool)
         self._alive[list(ended)] = False
 
@@ -188,13 +196,21 @@ class _Mixing(Stream):
                 chooser.use(len(choices))
             elif readers[choices[turns[0]]].fill(1):
                 return self._merged(choices[turns], turns)
-            elif self._stop_on_empty:
-                break
             else:
+                self._check_not_empty(int(choices[turns[0]]))
+                if self._stop_on_empty:
+                    break
                 self._alive[choices[turns[0]]] = False
                 chooser.use(int(turns[0]) + 1)
         chooser.end()
         return None
+
+    def _check_not_empty(self, number: int) -> None:
+        if not self._readers[number].position and any(count > 1 for count, _ in shards_in(self._members[number])):
+            warn(
+                f"Dataset {number} of a mixture is empty on this rank, whose shard has nothing, so this rank trains "
+                "on other proportions. Shard its records and not its files, or use Dataset.from_lanes with lane.share."
+            )
 
     def _merged(self, owners: Rows, turns: Rows) -> Output:
         """As many of the chosen elements as there are, up to the first member that has ended or failed."""
@@ -204,20 +220,12 @@ class _Mixing(Stream):
                 owners = owners[: wanted[available]]
         start, first_choice, ended = self.position, self._chooser.position, np.flatnonzero(~self._alive).tolist()
         choice_mark = self._chooser.use(int(turns[len(owners) - 1]) + 1)
-        firsts, marks = [reader.position for reader in self._readers], []
-        pieces: list[Block] = []
-        for reader, count in zip(self._readers, np.bincount(owners, minlength=len(firsts)).tolist(), strict=True):
-            blocks, member_mark = reader.take_pieces(count)
-            pieces += blocks
-            marks.append(member_mark)
-        block = in_turns(pieces, np.argsort(owners, kind="stable"))
+        (block, cursors), by_position = take_in_turns(self._readers, owners), self._by_position
         self._pacer.finish(block)
 
         def mark(position: int) -> Cursor:
-            used = np.bincount(owners[: position - start], minlength=len(firsts)).tolist()
-            cursors = [member(first + count) for member, first, count in zip(marks, firsts, used, strict=True)]
             choices = first_choice + int(turns[position - start - 1]) + 1
-            return MixingCursor(position, choice_mark(choices), cursors, ended)
+            return MixingCursor(position, choice_mark(choices), cursors(position - start), ended, by_position)
 
         return block, mark
 

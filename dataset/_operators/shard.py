@@ -18,6 +18,7 @@ from feedline.iterators.runtime.buffering import Trail
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Labels, Output, Stream
 from feedline.iterators.stages.indexed import Gathered, GatheredCursor
+from feedline.iterators.stages.members import selecting_first
 
 
 @node
@@ -45,7 +46,7 @@ class Shard(Partition, Selector):
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if not context.can_index(self.input):
-            return _Sharding(context, self, cursor)
+            return selecting_first(context, self, lambda inner: _Sharding(inner, self, cursor))
         step, whole = self.num_shards, self.drop_remainder
         stream = Gathered(context, self, cursor, of_input=True, first=self.index, step=step, whole_rounds=whole)
         stream.labels = self.labels_from(stream.labels, GatheredCursor(*cursor or ()).round)

@@ -13,6 +13,7 @@ from feedline.iterators.plans.nodes import Node, RandomAccess, node
 from feedline.iterators.probing import spec_past_failures
 from feedline.iterators.runtime.stream import Cursor, Output, Stream
 from feedline.iterators.stages.indexed import Gathered
+from feedline.iterators.stages.members import selecting_first
 
 
 @node
@@ -34,7 +35,9 @@ class Skip(Selector):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         if context.can_index(self.input):
             return Gathered(context, self, cursor)
-        return _Skipping(context, context.open(self.input, cursor), self.count)
+        return selecting_first(
+            context, self, lambda inner: _Skipping(inner, inner.open(self.input, cursor), self.count)
+        )
 
     def random_access(self) -> RandomAccess | None:
         gatherer = self.gathering(lambda positions: positions + self.count)

@@ -18,7 +18,7 @@ from feedline.iterators.plans.fingerprint import FileSizes
 from feedline.iterators.plans.kinds import Partition, Transparent, is_impure
 from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.placeholders import placeholders_of
-from feedline.iterators.run import Program
+from feedline.iterators.program import Program
 from feedline.iterators.runtime.stream import Cursor, Stream
 from feedline.iterators.stages.calls import Transforming
 

@@ -18,7 +18,7 @@ from feedline.formats.records.random_access import Catalog, RecordFetcher
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Transparent
 from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, RandomAccess, node, random_stages
-from feedline.iterators.run import Program
+from feedline.iterators.program import Program
 from feedline.iterators.stages.in_memory import whole_of
 
 

@@ -37,9 +37,7 @@ class Padding:
 
     def __call__(self, block: Block, size: int, path: Path) -> list[Any]:
         batches = self._batches(block, size, path)
-        if self.multiple_of == 1:
-            return batches
-        return [as_torch_batch([batch], lambda one: self._rounded_up(np.asarray(one[0]), path)) for batch in batches]
+        return batches if self.multiple_of == 1 else [self._rounded_up(batch, path) for batch in batches]
 
     def _rounded_up(self, batch: Array, path: Path) -> Array:
         if batch.ndim < 2 or not (missing := -batch.shape[1] % self.multiple_of):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Any
 
 from feedline.formats.errors import CheckpointError
@@ -18,7 +19,7 @@ from feedline.iterators.plans.fingerprint import (
     sized_in,
 )
 from feedline.iterators.plans.kinds import FileList
-from feedline.iterators.plans.nodes import Node
+from feedline.iterators.plans.nodes import NamedCombiner, Node
 from feedline.iterators.plans.prose import file_text
 
 _ADVICE = "build the pipeline as it was, on the same data, or start without this checkpoint"
@@ -30,7 +31,7 @@ _SHARD_ADVICE = (
 
 
 def check_pipeline(plan: Node, saved: Sequence[SavedStage]) -> None:
-    relevant = saved_stages(plan)
+    relevant, saved = _common_members(saved_stages(plan), list(saved))
     names = [stage.name for stage, _ in relevant]
     if names != [stage.name for stage in saved]:
         raise _other_stages([stage.name for stage in saved], names)
@@ -42,6 +43,27 @@ def check_pipeline(plan: Node, saved: Sequence[SavedStage]) -> None:
             which = name if names.count(name) == 1 else f"{name} number {names[: number + 1].count(name)}"
             advice = _SHARD_ADVICE if name == "shard" and difference[0].startswith(_OF_RANKS) else _ADVICE
             raise CheckpointError(f"{which} has {difference[0]} in the checkpoint and {difference[1]} here; {advice}.")
+
+
+def _common_members(current: list[Any], saved: list[SavedStage]) -> tuple[list[Any], list[SavedStage]]:
+    """Both lists of stages, without the named members that only one has. Each stage comes after its inputs."""
+    for back in range(1, min(len(current), len(saved)) + 1):
+        (stage, settings), before = current[-back], saved[-back]
+        if isinstance(stage, NamedCombiner) and stage.name == before.name:
+            ours, earlier = _by_member(current[:-back], settings["members"])
+            theirs, saved_earlier = _by_member(saved[:-back], before.settings["members"])
+            parts = [(earlier, saved_earlier), *[(ours[name], theirs[name]) for name in ours if name in theirs]]
+            kept, saved_kept = zip(*starmap(_common_members, parts), strict=True)
+            same = SavedStage(before.name, before.settings | {"members": settings["members"]})
+            later = saved[len(saved) - back + 1 :]
+            return [*chain(*kept), *current[-back:]], [*chain(*saved_kept), same, *later]
+    return current, saved
+
+
+def _by_member(stages: list[Any], roster: Sequence[Sequence[Any]]) -> tuple[dict[str, list[Any]], list[Any]]:
+    """The stages of each member, and those before them."""
+    starts = list(accumulate([count for _, count in roster], initial=len(stages) - sum(count for _, count in roster)))
+    return {name: stages[a:b] for (name, _), (a, b) in zip(roster, pairwise(starts), strict=True)}, stages[: starts[0]]
 
 
 def _other_stages(saved: list[str], current: list[str]) -> CheckpointError:

@@ -160,6 +160,11 @@ def _merged_members(states: Sequence[State], reader: Rank | None) -> State:
     return seal(first["feedline"], {"current": first["current"], "iterators": members})
 
 
+def rank_states(state: Any) -> list[State]:
+    """Each rank's, if `state` is one that holds them."""
+    return list(state["states"]) if isinstance(state, Mapping) and state.get("feedline") == BY_RANK else []
+
+
 def own_state(state: Any, plan: Node | None, rank: Rank | None = None, *, whole_plan: bool = True) -> Any:
     """This rank's part of a state that holds each rank's; any other state as it is.
 

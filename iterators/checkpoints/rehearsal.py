@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from feedline.iterators.plans.kinds import Adjustable
-from feedline.iterators.plans.nodes import Node
+from feedline.iterators.plans.kinds import Adjustable, Partition
+from feedline.iterators.plans.nodes import Node, count_upstream
 from feedline.iterators.plans.revisions import Instance, Revising, Revisions, Segment, Timeline
 from feedline.iterators.runtime.stream import ENDLESS, Stream
 
@@ -24,6 +24,9 @@ class Rehearsal(Revisions):
     def __init__(self, saved: Any) -> None:
         super().__init__(saved)
         self._seen: dict[Instance, list[_Seen]] = {}
+        # How far the input of each `shard` was read.
+        self.dealt: dict[object, int] = {}
+        self.caught_up: set[Node] = set()
         self._settled: dict[Timeline, tuple[bool, bool]] = {}
         self._owed: dict[tuple[Node, object], tuple[Stream, int]] = {}
 
@@ -42,9 +45,16 @@ class Rehearsal(Revisions):
     def catch_up(self, stage: Node, path: object, upstream: Stream, position: int) -> None:
         self._owed[stage, path] = upstream, position
 
-    def settle(self) -> None:
-        """Reads what the restore left for later. An end after which that gives nothing has had no effect yet."""
-        for upstream, position in list(self._owed.values()):
+    def settle(self, furthest: Mapping[object, int]) -> None:
+        """Reads what the restore left for later, and the input of each `shard` as far as any rank had.
+
+        An end after which that gives nothing has had no effect yet.
+        """
+        for (stage, path), (upstream, position) in list(self._owed.items()):
+            if isinstance(stage, Partition):
+                key = (count_upstream(stage), path)
+                position = self.dealt[key] = max(position, upstream.position, furthest.get(key, 0))
+                self.caught_up.add(stage)
             while upstream.position < position:
                 verdicts = self._verdicts()
                 if upstream.discard(1) is None:
@@ -59,7 +69,11 @@ class Rehearsal(Revisions):
             for _, timeline, revising in group
         }
 
-    def history(self, elastic: Collection[Node]) -> dict[Instance, list[Segment]]:
+    def is_uneven(self, even: Collection[Node]) -> bool:
+        """Whether a stream is read through a `shard` whose ranks may stand at different places."""
+        return any(shard not in even for group in self._seen.values() for shard in group[-1].revising.shards)
+
+    def history(self, even: Collection[Node]) -> dict[Instance, list[Segment]]:
         """The values that must stay in force, back to the oldest place that a restore reads from."""
         history, verdicts = {}, self._verdicts() | self._settled
         for instance, group in self._seen.items():
@@ -68,7 +82,7 @@ class Rehearsal(Revisions):
             ended = any(verdicts[seen.timeline][0] for seen in group)
             until = ENDLESS if ended else max(seen.timeline.reached for seen in group)
             if timeline.value != json.dumps(stage.adjustable()):
-                uneven = any(shard not in elastic for shard in revising.shards)
+                uneven = any(shard not in even for shard in revising.shards)
                 stage.check_change(uneven=uneven, ended=ended, refills=verdicts[timeline][1])
                 segments += [(until, timeline.value)] * (not segments or segments[-1][0] < until)
             first = min(seen.timeline.first for seen in group)

@@ -54,6 +54,8 @@ class Context(NamedTuple):
     file_watchers: tuple[Callable[[str, FileVersion], object], ...] = ()
     # The sizes that checkpoints hold.
     file_sizes: FileSizes | None = None
+    # A `skip` or `shard` downstream gathers a mixture's rows once it has chosen them, and keeps this open for that.
+    sparse: ExitStack | None = None
     # Tells the stage that chooses positions that it asked for too few to keep a map's workers busy.
     ask_for_more: Callable[[], None] = lambda: None
     # Tells it, at the start, to ask for multiples of a count.

@@ -15,7 +15,7 @@ import numpy as np
 from feedline.formats.columns.blocks import Rows
 from feedline.formats.storage.files import FileVersion, base_name, file_size, file_sizes, known_sizes
 from feedline.iterators.plans.kinds import FileList, Transparent, elastic_stages, rank_among_lanes
-from feedline.iterators.plans.nodes import Node, Operator, stages, walk
+from feedline.iterators.plans.nodes import NamedCombiner, Node, Operator, stages, walk
 from feedline.iterators.plans.random_keys import Unseeded
 
 # Longer values, and the settings or file names beyond these many characters, are kept as digests.
@@ -51,6 +51,18 @@ class Growable:
 
     def covers(self, saved: Any) -> bool:
         return self.value is None or (isinstance(saved, int) and self.value >= saved)
+
+
+class Roster(list[tuple[str, int]]):
+    """A setting that lists a `NamedCombiner`'s members, each with its number of saved stages. It is never cut short."""
+
+    @staticmethod
+    def of(stage: NamedCombiner) -> Roster:
+        counts = [sum(not isinstance(one, Transparent) for one in walk(member)) for member in stage.members]
+        return Roster(zip(stage.names, counts, strict=True))
+
+    def __str__(self) -> str:
+        return str([name for name, _ in self])
 
 
 class FileSizes:
@@ -136,6 +148,9 @@ def _fixed(settings: dict[str, Any]) -> list[str]:
 def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     kept, others, room = {}, [], _LONGEST_STAGE
     for key, value in settings.items():
+        if isinstance(value, Roster):
+            kept[key] = value
+            continue
         plain = _plain(value)
         room -= len(f"{key}{plain}")
         if room >= 0:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from feedline.formats.errors import CheckpointError
-from feedline.iterators.plans.nodes import Node, Operator, RandomAccess, node, rewrite, walk
+from feedline.iterators.plans.nodes import Combiner, Node, Operator, RandomAccess, node, regions, rewrite, walk
 from feedline.iterators.runtime.stream import Cursor, Labels, Relay, Stream
 
 if TYPE_CHECKING:
@@ -113,6 +114,10 @@ class Adjustable(Node):
             )
 
 
+class Mixture(Combiner, Adjustable):
+    """Takes each element from one of its members, by weights."""
+
+
 def makes_children(stage: Node) -> bool:
     return (drawn := stage.randomness()) is not None and drawn.for_children
 
@@ -183,9 +188,16 @@ def is_elastic(plan: Node) -> bool:
 
 def shards_in(plan: Node) -> tuple[tuple[int, int], ...]:
     """`(num_shards, index)` of each, last first."""
-    return tuple((stage.num_shards, stage.index) for stage in walk(plan) if isinstance(stage, Partition))
+    return _shards(walk(plan))
 
 
 def hidden_shards(stage: Node, labels: Labels) -> tuple[tuple[int, int], ...]:
     """The shards upstream that `labels` do not reflect. Draws made by label must also depend on these."""
-    return shards_in(stage)[labels.shards :]
+    (_, own), *members = regions(stage)
+    # Those of named members count once each, so that a member which is sharded as the others are may join them.
+    within = sorted({shard for _, region in members for shard in _shards(region)})
+    return (*_shards(own[::-1])[labels.shards :], *within)
+
+
+def _shards(found: Iterable[Node]) -> tuple[tuple[int, int], ...]:
+    return tuple((stage.num_shards, stage.index) for stage in found if isinstance(stage, Partition))

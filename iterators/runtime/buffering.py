@@ -55,6 +55,11 @@ class Buffered:
     def on_demand(self) -> bool:
         return self.stream.on_demand
 
+    @property
+    def newest(self) -> Block:
+        """What the last `read_more` added."""
+        return self._chunks[-1].block
+
     def read_more(self, limit: int) -> int:
         """Reads once, and returns how many rows that added. 0 is the end."""
         chunk = self.stream.read(limit)

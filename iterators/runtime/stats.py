@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from functools import reduce
 from time import perf_counter
 from typing import Any
 
@@ -39,7 +40,7 @@ class Meter:
     """One stage's totals. Call `begin` before a piece of work, and pass what it returns to a `record` method after.
 
     `seconds` is its own work, on whichever threads. `waited` is how long its reader waited for those other threads.
-    `own_totals` are figures that only this kind of stage has.
+    `own_totals` are figures that only this kind of stage has, by name or by a tuple of nested names.
     """
 
     __slots__ = ("_clock", "_parts", "dropped", "elements", "own_totals", "seconds", "waited")
@@ -49,7 +50,7 @@ class Meter:
         self._parts: dict[tuple[int, str], Meter] = {}
         self.elements = self.dropped = 0
         self.seconds = self.waited = 0.0
-        self.own_totals: Counter[str] = Counter()
+        self.own_totals: Counter[Any] = Counter()
 
     def begin(self) -> Any:
         account = self._clock.account
@@ -92,5 +93,8 @@ class Meter:
         return Meter(self._clock)
 
     def totals(self) -> dict[str, Any]:
-        common = {"elements": self.elements, "seconds": self.seconds, "dropped": self.dropped, "waited": self.waited}
-        return {**common, **self.own_totals}
+        totals: dict[str, Any] = {name: getattr(self, name) for name in ("elements", "seconds", "dropped", "waited")}
+        for key, total in self.own_totals.copy().items():
+            *outer, name = key if isinstance(key, tuple) else [key]
+            reduce(lambda within, part: within.setdefault(part, {}), outer, totals)[name] = total
+        return totals

@@ -77,14 +77,8 @@ class Gathered(Stream):
         if whole_rounds:
             self._length -= max(0, self._length - self._round) % step
         self.labels = access.labels
-        measured = [_access(part).measured for part in walk(plan) if not isinstance(part, Transparent)]
-        self._meaning = digest(str([[source.cardinality() for source in sources] for sources in measured]))
-        if saved.meaning not in (None, self._meaning):
-            raise CheckpointError(
-                f"A dataset before {plan.name} has another length than when the checkpoint was saved, so its positions "
-                "hold other elements. A repeat count can grow only after shuffle() and concatenate, not before them."
-            )
-        self._pacer, self._demand = Pacer(0.05), _Demand(context.byte_budget)
+        self._meaning = checked_meaning(plan, saved.meaning)
+        self._pacer, self._demand = Pacer(0.05), Demand(context.byte_budget)
         inner = context._replace(ask_for_more=self._demand.ask, ask_for_multiple=self._demand.ask_for_multiple)
         resources = self._own(ExitStack())
         # The stage's own work is counted as this stream's.
@@ -127,7 +121,7 @@ class Gathered(Stream):
         return (block, mark) if len(rows) else None
 
 
-class _Demand:
+class Demand:
     """How many rows keep every worker upstream busy and fill a map's batches, however long they take."""
 
     _rows, _multiple, _asked = 1, 1, False
@@ -149,6 +143,17 @@ class _Demand:
         if self._asked and 4 * block.nbytes() < self._byte_budget:
             self._rows = 2 * len(block)
         self._asked = False
+
+
+def checked_meaning(plan: Node, saved: str | None) -> str:
+    measured = [_access(part).measured for part in walk(plan) if not isinstance(part, Transparent)]
+    meaning = digest(str([[source.cardinality() for source in sources] for sources in measured]))
+    if saved not in (None, meaning):
+        raise CheckpointError(
+            f"A dataset before {plan.name} has another length than when the checkpoint was saved, so its positions "
+            "hold other elements. A repeat count can grow only after shuffle() and concatenate, not before them."
+        )
+    return meaning
 
 
 def _access(plan: Node) -> RandomAccess:

@@ -119,6 +119,8 @@ DATASETS = {
     "list_files": lambda: Dataset.list_files("data/*.txt", seed=1).map(os.path.basename).repeat(4),
     "zip": lambda: Dataset.zip(numbers(), Dataset.counter()),
     "sample_from_datasets": lambda: Dataset.sample_from_datasets([numbers(), Dataset.range(-3, 0)], [0.6, 0.4], 2),
+    "mix": lambda: Dataset.mix({"a": numbers(), "b": Dataset.range(1, 9)}, {"a": 2, "b": 1}, size=abs),
+    "mix by position": lambda: Dataset.mix({"a": numbers(), "b": Dataset.range(30).shuffle(seed=2)}).shard(2, 1),
     "choose_from_datasets": lambda: Dataset.choose_from_datasets([numbers(), numbers()], Dataset.range(2).repeat(9)),
     "from_lanes": lambda: Dataset.from_lanes(text_lane, 4).skip(1).shard(2, 1),
     "text": lambda: fl.TextLineDataset("data/*.txt", skip_header_lines=1),

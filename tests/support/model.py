@@ -5,11 +5,11 @@ It shares only the hash functions with the library. Their values are pinned in t
 
 from bisect import bisect_right
 from collections import deque
-from itertools import accumulate, count, islice, takewhile
+from itertools import accumulate, chain, count, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
-from pipelines import checksum, tokens
+from pipelines import checksum, size_of, tokens
 
 from feedline.formats.kernels.python import draw
 from feedline.iterators.plans.random_keys import derive_key
@@ -21,6 +21,10 @@ class Place(NamedTuple):
     epoch: int = 0
     path: tuple = ()
     repeats: int = 0
+
+    @property
+    def lane_index(self):
+        return next((step[1] for step in reversed(self.path) if step[0] == "lane"), 0)
 
     def below(self, *step):
         return self._replace(path=(*self.path, step))
@@ -77,6 +81,7 @@ def run(pipeline, place=Place()):  # noqa: B008
         "concatenate": lambda: (v for part in (x, other) for v in part),
         "zip": lambda: (v * 5 + w for v, w in zip(x, other, strict=False)),
         "sample": lambda: _sample([x, other], [1, 2], place.key(b, "sample", _alike(pipeline, ["sample"], 3)), c),
+        "mix": lambda: _mix([chain(x, [0]), chain(other, [0])], [b, 2], size_of if c else lambda _: 1, d, place),
         "choose": lambda: _choose([x, other], b, c),
     }
     return operators[name]()
@@ -232,6 +237,28 @@ def _sample(members, weights, key, stop_on_empty):
         alive.remove(number)
         if stop_on_empty or not alive:
             return
+
+
+def _mix(members, weights, size, stop_on_empty, place):
+    """Of those that are not ahead, the member that would first fall a whole element behind."""
+    alive, largest = list(range(len(members))), 0
+
+    def turn(given, unit, behind):
+        shares = {m: weights[m] / sum(weights[n] for n in alive) for m in alive}
+        had = {m: given[m] - behind[m] * unit for m in alive}
+        due = [m for m in alive if had[m] / shares[m] - unit < sum(given.values())]
+        return min(due, key=lambda m: (had[m] + unit) / shares[m])
+
+    while alive:
+        given, earlier, phase = dict.fromkeys(alive, 0), dict.fromkeys(alive, 0), place.lane_index
+        for _ in range(phase):
+            earlier[turn(earlier, 1, given)] += 1
+        behind = {m: weights[m] / sum(weights[n] for n in alive) * phase - earlier[m] for m in alive}
+        while (value := next(members[member := turn(given, largest or 1, behind)], END)) is not END:
+            given[member] += size(value)
+            largest = max(largest, size(value))
+            yield value
+        alive = [] if stop_on_empty else [m for m in alive if m != member]
 
 
 def _choose(members, choices, stop_on_empty):

@@ -46,6 +46,10 @@ def tokens(x):
     return [int(x) + 1 + offset for offset in range(int(x) % 5)]
 
 
+def size_of(x):
+    return int(x) % 4
+
+
 def fail_on_multiples(k):
     def function(x):
         if x % k == 0:
@@ -114,6 +118,12 @@ def _build(pipeline, folder, workers):
         "concatenate": lambda: ds + others[0],
         "zip": lambda: D.zip(ds, others[0]).map(lambda x, y: x * 5 + y),
         "sample": lambda: D.sample_from_datasets([ds, others[0]], [1, 2], b, c),
+        "mix": lambda: D.mix(
+            {"a": ds + D.range(1), "b": others[0] + D.range(1)},
+            {"a": b, "b": 2},
+            size=size_of if c else None,
+            stop_on_empty_dataset=d,
+        ),
         "choose": lambda: D.choose_from_datasets([ds, others[0]], D.from_sequence(b), c),
     }
     return operators[name]()
@@ -225,6 +235,7 @@ ARGUMENTS = {
     "concatenate": (None,),
     "zip": (None,),
     "sample": (None, seed, flag),
+    "mix": (None, size, flag, flag),
     "choose": (None, st.lists(st.integers(0, 1), max_size=40), flag),
 }
 

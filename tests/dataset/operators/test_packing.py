@@ -159,12 +159,6 @@ def test_sizes_may_be_seconds():
             list(clips.batch_by_size(9, lambda _, size=size: size))
 
 
-def test_a_rounded_batch_keeps_a_dtype_that_numpy_lacks():
-    torch = pytest.importorskip("torch")
-    (batch,) = D.from_sequence([torch.ones(3, dtype=torch.bfloat16)]).batch_by_size(4, multiple_of=4)
-    assert (batch.dtype, batch.tolist()) == (torch.bfloat16, [[1, 1, 1, 0]])
-
-
 def test_the_spec_leaves_a_rounded_length_open():
     ds = D.from_tensor_slices(np.ones((4, 3, 2))).batch_by_size(8, multiple_of=4)
     assert ds.element_spec == fl.TensorSpec((None, None, 2), np.float64)

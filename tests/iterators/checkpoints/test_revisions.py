@@ -199,3 +199,37 @@ def test_a_repeat_that_is_over_stays_over():
         return (D.range(10).repeat(count) + D.range(10, 40)).shuffle(8, seed=0)
 
     assert sorted(in_stages([(build(2), 18), (build(3), None)])) == sorted([*np.arange(20) % 10, *range(10, 40)])
+
+
+@settings(max_examples=settings.default.max_examples // 3)
+@given(names=buffers, steps=st.integers(0, 12), ranks=st.integers(2, 3), passes=st.integers(1, 2), last=weights)
+def test_with_a_merged_state_uneven_ranks_change_weights_at_the_furthest_place(names, steps, ranks, passes, last):
+    def build(shares, rank):
+        return through(names, sampled(shares).repeat(passes).shard(ranks, rank).filter(lambda x: x % 3))
+
+    before = [iter(build((1, 1), rank)) for rank in range(ranks)]
+    found = [x for it in before for x in islice(it, steps)]
+    state = fl.merge_states([it.state_dict() for it in before])
+    for rank, it in enumerate(before):
+        it.close()
+        found += resumed(build(last, rank), state)
+    assert Counter(found) == {x: passes for x in range(2 * SIZE) if x % 3}
+
+
+@pytest.mark.parametrize("counts", [(4, 2, 1), (3, 4, 3)])
+@pytest.mark.filterwarnings("ignore:.*lane")
+def test_a_corpus_joins_lanes_and_weights_change_with_the_number_of_ranks(counts):
+    def rows(**shares):
+        def make_lane(lane):
+            parts = {name: lane.share(D.range(ord(name) * 1000, ord(name) * 1000 + 200)) for name in shares}
+            return D.mix(parts, shares, size=lambda x: x % 3).shuffle(5, seed=0)
+
+        return D.from_lanes(make_lane, 4)
+
+    found, state = [], None
+    mixtures = [rows(b=1, c=1), rows(b=9, c=1), rows(a=1, b=1, c=1)]
+    for ranks, ds, steps in zip(counts, mixtures, (20, 2, None), strict=True):
+        iterators = [resumed(ds.shard(ranks, rank), state) for rank in range(ranks)]
+        found += [x for it in iterators for x in islice(it, steps)]
+        state = steps and fl.merge_states([it.state_dict() for it in iterators])
+    assert sorted(found) == [ord(name) * 1000 + n for name in "abc" for n in range(200)]
