@@ -23,7 +23,7 @@ from feedline.iterators.plans.kinds import Mixture
 from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, NamedCombiner, Node, Operator, node
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.quotas import Quotas
-from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE, Pacer
 from feedline.iterators.runtime.stream import Cursor, Output, Stream
 from feedline.iterators.stages.calls import paired_calls, unpair
 from feedline.iterators.stages.members import open_members, take_in_turns
@@ -175,11 +175,13 @@ class _Apportioning(Stream):
         """Whose turn each row is, and its size, up to a change of weights or a member that has ended or failed."""
         owners: list[int] = []
         sizes: list[float] = []
-        at_hand, room = self._sizes, self._next_start - self._total
+        at_hand, room, self._bytes_read = self._sizes, self._next_start - self._total, 0
         try:
             for left in range(limit, 0, -1):
                 member = quotas.turn()
-                if room <= 0 or not (at_hand[member] or self._read(member, left)):
+                if room <= 0 or (owners and self._bytes_read > MOST_BYTES_AT_ONCE):
+                    break
+                if not (at_hand[member] or self._read(member, left)):
                     break
                 quotas.charge(member, size := at_hand[member].popleft())
                 owners.append(member)
@@ -197,6 +199,7 @@ class _Apportioning(Stream):
             1 if reader.on_demand else math.ceil(left * self._weights[member] / sum(self._weights))
         )
         if count:
+            self._bytes_read += reader.newest.nbytes()
             self._sizes[member] += unpair(reader.newest)[1].elements() if self._stage.size else [1] * count
         return bool(count)
 

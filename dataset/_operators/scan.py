@@ -22,7 +22,7 @@ from feedline.iterators.plans.prose import function_name
 from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.aliasing import secured
 from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
-from feedline.iterators.runtime.transforms import Outcome, not_the_end
+from feedline.iterators.runtime.transforms import Outcome, not_the_end, within_budget
 from feedline.iterators.stages.calls import PAIR, Calls, unpair
 from feedline.iterators.workers.dispatch import Dispatcher
 
@@ -81,9 +81,10 @@ class _Stepper:
         self._function, self._state = function, state
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
-        states, outputs, failure = [], [], None
+        outputs: list[Any] = []
+        states, failure = [], None
         try:
-            for element in block.elements():
+            for element in within_budget(block.elements(), outputs):
                 result = self._function(copy_values(self._state), element)
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise InvalidArgumentError(f"scan_func must return (new_state, output), not {result!r:.80}")

@@ -31,7 +31,7 @@ class Failure:
         return self.error
 
 
-# For the rows after a failure that ended the work.
+# For the rows after a failure that ended the work, or after results that grew too large. They may be asked for again.
 NOT_RUN = Failure(RuntimeError("An earlier element failed"))
 
 

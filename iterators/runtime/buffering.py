@@ -7,6 +7,7 @@ from collections import deque
 
 from feedline.formats.columns.blocks import Block, concatenate
 from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE
 from feedline.iterators.runtime.stream import Chunk, Cursor, Mark, Stream
 
 
@@ -70,14 +71,17 @@ class Buffered:
         self.available += chunk.stop - chunk.start
         return chunk.stop - chunk.start
 
-    def fill(self, wanted: int, needed: int = 1) -> int:
+    def fill(self, wanted: int, needed: int = 1, least: int = 0) -> int:
         """Reads until `wanted` rows are available or the stream ends, and returns how many are.
 
-        An error is raised only if it leaves fewer than `needed`; otherwise it comes again when they are used up.
+        With `needed` and `least` at hand, it also stops if they take too much memory. An error is raised only if it
+        leaves fewer than `needed`; otherwise it comes again when they are used up.
         """
+        nbytes = 0
         try:
             while self.available < wanted and self.read_more(wanted - self.available):
-                pass
+                if self.available < wanted and (nbytes := nbytes + self.newest.nbytes()) > MOST_BYTES_AT_ONCE:
+                    wanted = max(needed, least)
         except Exception:
             if self.available < needed:
                 raise

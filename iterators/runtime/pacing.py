@@ -10,6 +10,8 @@ import numpy as np
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block
 
 MAX_ROWS = 8192
+# Far above what pacing aims at. Work stops here, whatever was asked for, when elements have suddenly grown.
+MOST_BYTES_AT_ONCE = 32 * BLOCK_BYTES
 _GROWTH = 8
 
 

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, islice, repeat
 from typing import Any, Literal, NamedTuple
 
-from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, StringBlock, StructBlock, join_results
+from feedline.formats.columns.blocks import (
+    BLOCK_BYTES,
+    ArrayBlock,
+    Block,
+    ListBlock,
+    StringBlock,
+    StructBlock,
+    join_results,
+)
+from feedline.formats.columns.sizes import size_of
 from feedline.formats.errors import CheckpointError, InvalidArgumentError, WorkerError
 from feedline.iterators.runtime.aliasing import NO_LOAN, SCALARS, is_dear_to_copy, loan, secured
+from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE
 
 # The results of the rows before the first that failed, and that row's error.
 Outcome = tuple[Block, Exception | None]
@@ -17,8 +27,15 @@ Outcome = tuple[Block, Exception | None]
 Transform = Callable[[Block, Sequence[int]], Outcome]
 
 
+_RESULTS_BETWEEN_CHECKS = 32
+
+
 class WholeBlockError(InvalidArgumentError):
     """No one element is at fault, so `ignore_errors` has none to drop."""
+
+
+class OverBudget(Exception):
+    """No fault, but the row at which a transform stopped because its results were taking too much memory."""
 
 
 class Tolerance(NamedTuple):
@@ -41,6 +58,11 @@ class Result(NamedTuple):
     block: Block
     failures: list[tuple[int, Exception]]
 
+    @property
+    def stopped_at(self) -> int | None:
+        """The first row that was left for later."""
+        return self.failures[-1][0] if self.failures and isinstance(self.failures[-1][1], OverBudget) else None
+
 
 class Job(NamedTuple):
     """A transform, and the errors that it may carry on after."""
@@ -53,10 +75,9 @@ class Job(NamedTuple):
         if error is None:
             return Result(results, [])
         pieces, failures, row = [results], [], 0
-        while error is not None:
-            row += len(results) + 1
+        while error is not None and (row := row + len(results) + 1) <= len(block):
             failures.append((row - 1, error))
-            if row == len(block) or not isinstance(error, self.droppable):
+            if row == len(block) or isinstance(error, OverBudget) or not isinstance(error, self.droppable):
                 break
             results, error = self.transform(block.slice(row, len(block)), labels[row:])
             pieces.append(results)
@@ -90,11 +111,27 @@ def _numbers(block: Block) -> Iterator[Any]:
     return block.columns()[0].flat
 
 
+def within_budget(elements: Iterable[Any], results: list[Any]) -> Iterator[Any]:
+    """For a loop that adds a result for each element. Blocks are sized by earlier results, which may mislead."""
+
+    def groups(remaining: Iterator[Any]) -> Iterator[Iterator[Any]]:
+        count, done, nbytes = 1, 0, 0
+        while nbytes < MOST_BYTES_AT_ONCE:
+            yield islice(remaining, count)
+            if len(results) < (done := done + count):
+                return
+            nbytes += count * (each := size_of(results[-1]))
+            count = _RESULTS_BETWEEN_CHECKS if each < BLOCK_BYTES else 1
+        raise OverBudget
+
+    return chain.from_iterable(groups(iter(elements)))
+
+
 def call_each(function: Callable[..., Any], elements: Iterable[Any], *, lends: bool) -> Outcome:
     """With `lends`, each call costs a little more, and large parts of an element may be returned uncopied."""
     results: list[Any] = []
     try:
-        for element in elements:
+        for element in within_budget(elements, results):
             lent = loan([element]) if lends else NO_LOAN
             box = [function(*element) if type(element) is tuple else function(element)]
             results.append(box[0] if type(box[0]) in SCALARS else secured(box, lent))
@@ -108,7 +145,7 @@ def _call_on_scalars(function: Callable[[Any], Any], elements: Iterable[Any]) ->
     results: list[Any] = []
     scalar = None
     try:
-        for element in elements:
+        for element in within_budget(elements, results):
             result = function(element)
             if type(result) is scalar:
                 results.append(result)

@@ -12,13 +12,13 @@ import numpy as np
 
 from feedline.formats.columns.batching import split_keys
 from feedline.formats.columns.blocks import Block, Rows, StructBlock
-from feedline.formats.columns.failures import Failure, failures_of, good_rows, with_failures
+from feedline.formats.columns.failures import NOT_RUN, Failure, failures_of, good_rows, with_failures
 from feedline.formats.columns.trees import Branch
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Elementwise
 from feedline.iterators.plans.nodes import Gather, Operator, RandomAccess
 from feedline.iterators.runtime.stream import Chunk, Cursor, Labels, Mark, Output, Stream
-from feedline.iterators.runtime.transforms import EachElement, Result, Transform
+from feedline.iterators.runtime.transforms import EachElement, OverBudget, Result, Transform
 from feedline.iterators.workers.dispatch import Dispatcher, Dispatching
 
 PAIR = Branch(tuple, (0, 1))
@@ -144,8 +144,9 @@ class Transforming(Elementwise):
                 return result.block.located(block.origins)
             failures, end = failures_of(block), len(block)
             for row, error in result.failures:
-                failures[row] = _failure(self, error, labelled[row], block, row)
-                if not any(tolerance.covers(error) for tolerance in context.tolerances):
+                left = isinstance(error, OverBudget)
+                failures[row] = NOT_RUN if left else _failure(self, error, labelled[row], block, row)
+                if left or not any(tolerance.covers(error) for tolerance in context.tolerances):
                     end = row
                     break
             rows = good_rows(failures[:end])

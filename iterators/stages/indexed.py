@@ -107,6 +107,8 @@ class Gathered(Stream):
                 if not self._context.drops(failure, self._dropped):
                     if failure is not NOT_RUN:
                         self._fail_next(failure.to_raise())
+                    self._pacer.rows = 1
+                    self._demand.forget()
                     end = row
                     break
                 self._dropped += 1
@@ -135,6 +137,9 @@ class Demand:
 
     def ask_for_multiple(self, rows: int) -> None:
         self._multiple = max(self._multiple, rows)
+
+    def forget(self) -> None:
+        self._rows = 1
 
     def ask(self) -> None:
         self._asked = True

@@ -152,6 +152,7 @@ class Children:
         self.slots: list[Child | None] = [None] * cycle_length
         self.open_count = 0
         self.exhausted = False
+        self.bytes_fetched = 0
         # Once the outer stream or any child is, since the next child is likely to be too.
         self.on_demand = False
         self.newest = Newest(0, lambda _: None)
@@ -222,6 +223,7 @@ class Children:
         began = perf_counter()
         fetched = rows.read_more(count)
         self.on_demand |= rows.on_demand
+        self.bytes_fetched += rows.newest.nbytes() if fetched else 0
         seconds = perf_counter() - began
         if self._parallel_calls == AUTOTUNE and not self._threads and seconds > max(_SLOW_READ, fetched * _SLOW_ROW):
             self._slow_reads += 1

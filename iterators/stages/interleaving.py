@@ -13,7 +13,7 @@ import numpy as np
 from feedline.formats.columns.blocks import Block, concatenate, in_turns
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import Node
-from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE, Pacer
 from feedline.iterators.runtime.stream import ENDLESS, Cursor, Mark, Output, Stream
 from feedline.iterators.stages.interleave_children import Child, Children, Newest
 
@@ -86,6 +86,7 @@ class Interleaving(Stream):
         """Appends runs, each a child's index in `involved` and a number of rows, until there are `limit` rows."""
         slots, children, block_length = self._slots, self._children, self._block_length
         cycle, turn, taken, left = len(slots), self._turn, self._taken, limit
+        children.bytes_fetched = 0
         try:
             while left:
                 child = slots[turn]
@@ -100,6 +101,8 @@ class Interleaving(Stream):
                     involved.append(child)
                 count = child.rows.available - child.reserved
                 if not count and cycle == 1 and child.reserved >= _WORTH_A_CHUNK:
+                    return
+                if not count and owners and children.bytes_fetched > MOST_BYTES_AT_ONCE:
                     return
                 if not count and not (count := children.fetch(child, self._share(left, taken))):
                     children.retire(child, self.position + limit - left)

@@ -164,7 +164,8 @@ class _Gathering(Relay):
                 self._fail_next(error := failure.to_raise())
                 if not row:
                     raise error
-            block = block.slice(0, row)
+            block, self._pacer.rows = block.slice(0, row), 1
+            self._demand.forget()
         rest = chunk.block.slice(len(block), len(chunk.block))
         self._rest = chunk._replace(block=rest) if len(rest) else None
         return (block, chunk.mark) if len(block) else self._produce(1)

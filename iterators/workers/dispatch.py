@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -80,6 +81,9 @@ class Dispatcher:
         self._job = job = Job(transform, droppable)
         self._meter = context.meter
         self._pool: ThreadPool[Result] | None = None
+        # What is left of a chunk whose results went over the budget, and the bytes of one result as last seen.
+        self._rest: Chunk | None = None
+        self._result_bytes = math.inf
         if not parallelism or context.serial:
             # Looser than the stages that ask, so that they mostly get what they ask for in one block.
             self._pacer = Pacer(0.02, 8 * BLOCK_BYTES)
@@ -102,6 +106,22 @@ class Dispatcher:
             )
 
     def next(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:
+        if (chunk := self._rest) is not None:
+            count = min(len(chunk.block), self._pacer.rows * max(1, self._pool.size if self._pool else 1))
+            result = self.run(chunk.block.slice(0, count), upstream.labels.between(chunk.start, chunk.start + count))
+        elif work := self._next_whole(upstream, limit):
+            (chunk, result), count = work, work[0].stop - work[0].start
+        else:
+            return None
+        if result.failures and (row := result.stopped_at) is not None:
+            count, result = row, Result(result.block, result.failures[:-1])
+        self._rest = None
+        if (middle := chunk.start + count) < chunk.stop:
+            self._rest = chunk._replace(block=chunk.block.slice(count, len(chunk.block)), start=middle)
+            chunk = chunk._replace(block=chunk.block.slice(0, count), stop=middle)
+        return chunk, result
+
+    def _next_whole(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:
         if self._pool is not None and (width := self._workers.resized()):
             self._read_ahead(self._pool, upstream, width)
         if self._pool is not None and self._in_flight:
@@ -112,20 +132,22 @@ class Dispatcher:
         return direct and (direct, self._run_here(direct.block, upstream.labels.between(direct.start, direct.stop)))
 
     def run(self, block: Block, labels: Sequence[int]) -> Result:
-        """The results for one block, up to its first failure, shared out among the workers."""
+        """The results for one block, up to its first failure. It stops early only if they have suddenly grown."""
+        expected = self._result_bytes
+        result = self._shared_out(block, labels)
+        while (row := result.stopped_at) is not None and self._result_bytes < 2 * expected:
+            later = self._shared_out(block.slice(row, len(block)), labels[row:])
+            result = _joined([(0, Result(result.block, result.failures[:-1])), (row, later)])
+        return result
+
+    def _shared_out(self, block: Block, labels: Sequence[int]) -> Result:
         pool, count = self._pool, len(block)
         if pool is None or not (width := self._workers.resized()):
             return self._run_here(block, labels)
         size = self._rounded(min(self._pacer.rows, -(-count // width)))
         parts = [(start, block.slice(start, start + size)) for start in range(0, count, size)]
         tasks = [pool.submit(partial(_run, self._backend, part, labels[at : at + size])) for at, part in parts]
-        results = [self._collect(pool, part, task) for (_, part), task in zip(parts, tasks, strict=True)]
-        failures = [
-            (start + row, error)
-            for (start, _), result in zip(parts, results, strict=True)
-            for row, error in result.failures
-        ]
-        return Result(join_results(result.block for result in results), failures)
+        return _joined([(at, self._collect(pool, part, task)) for (at, part), task in zip(parts, tasks, strict=True)])
 
     def is_short_of_work(self, count: int) -> bool:
         """Whether blocks of `count` rows leave workers idle."""
@@ -144,7 +166,7 @@ class Dispatcher:
         if self.multiple == 1:
             return upstream.read(rows)
         reader, start = Buffered(upstream, None), upstream.position
-        if not (count := reader.fill(self._rounded(rows))):
+        if not (count := reader.fill(self._rounded(rows), least=self.multiple)):
             return None
         block, mark = reader.take(count)
         return Chunk(block, start, start + count, mark)
@@ -180,17 +202,30 @@ class Dispatcher:
         if self._pool is None:
             self._pacer.start()
             result = _run(self._job, block, labels)
-            self._pacer.finish(block, result.block.nbytes())
+            self._pacer.finish(self._done(block, result), result.block.nbytes())
             return result
         began, cpu_began = perf_counter(), thread_time()
         result = _run(self._job, block, labels)
         self._observe(block, result, perf_counter() - began, thread_time() - cpu_began, threaded=False)
         return result
 
+    def _done(self, block: Block, result: Result) -> Block:
+        """The rows that were run."""
+        self._result_bytes = result.block.nbytes() / (len(result.block) or 1)
+        return block.slice(0, row) if result.failures and (row := result.stopped_at) is not None else block
+
     def _observe(self, block: Block, result: Result, seconds: float, cpu_seconds: float, *, threaded: bool) -> None:
+        block = self._done(block, result)
         self._task_bytes = max(1, block.nbytes() + result.block.nbytes())
         self._pacer.observe(len(block), seconds, self._task_bytes)
         self._workers.observe(len(block), seconds, cpu_seconds, threaded=threaded)
+
+
+def _joined(parts: list[tuple[int, Result]]) -> Result:
+    """The results of parts that begin at these rows, up to the first that stopped early."""
+    parts = parts[: next((n + 1 for n, (_, result) in enumerate(parts) if result.stopped_at is not None), None)]
+    failures = [(start + row, error) for start, result in parts for row, error in result.failures]
+    return Result(join_results(result.block for _, result in parts), failures)
 
 
 def _run(backend: Backend, block: Block, labels: Sequence[int]) -> Result:

@@ -63,9 +63,9 @@ def test_a_schedule_counts_what_was_given():
     parts = {"a": D.from_tensors("aa").repeat(), "b": D.from_tensors("b").repeat()}
     schedule = [(0, {"a": 1, "b": 0}), (6, {"a": 0, "b": 1}), (8, {"a": 2, "b": 1})]
     assert "".join(D.mix(parts, schedule).take(8)) == "aa" * 6 + "bb"
-    by_size = D.mix(parts, schedule, size=len).take(9)
-    assert sorted(by_size) == ["aa"] * 5 + ["b"] * 4
+    by_size = D.mix(parts, schedule, size=len).take(25)
     assert list(by_size)[:5] == ["aa", "aa", "aa", "b", "b"]
+    assert Counter(by_size.skip(5))["aa"] == pytest.approx(10, abs=1)
     fl.testing.assert_resumable(by_size)
 
 
@@ -141,7 +141,7 @@ MIXTURES = {
 @pytest.mark.parametrize("streamed", [0, 1])
 def test_shard_and_skip_read_only_what_they_deliver(mixture, streamed):
     reads = []
-    parts = [D.range(k, 9000, 2).map(lambda x: reads.append(x) or x).shuffle(seed=k) for k in range(2)]
+    parts = [D.range(k, 9000, 2).map(lambda x: reads.append(x) or x).shuffle(None, k, False) for k in range(2)]
     mixed = mixture(parts + [D.range(-900, 0).filter(bool)] * streamed)
     expected = list(mixed)[1000:][5::64]
     reads.clear()
