@@ -51,13 +51,13 @@ def cpu_seconds(work):
 
 
 def many_lanes_over_one(encoder, batches):
-    """Rows for each CPU second, once the buffers are full. Both take turns, and have the same budget for read-ahead."""
+    """Rows for each CPU second after a warm-up, in alternating turns. Both have the same budget for read-ahead."""
     one, many = (iter(rows(lanes, globals()[encoder]).batch(64)) for lanes in (1, 64))
 
     def cost(it):
         return cpu_seconds(lambda: sum(1 for _ in islice(it, batches)))
 
-    costs = [(cost(one), cost(many)) for _ in range(5)][1:]
+    costs = [(cost(one), cost(many)) for _ in range(6)][2:]
     return sum(first for first, _ in costs) / sum(second for _, second in costs)
 
 
@@ -115,8 +115,8 @@ def many_ranks_over_few(what):
 
 
 BENCHMARKS = [
-    Bound("64_lanes_over_one", partial(many_lanes_over_one, "tokenize", 12), at_least=0.75, unit="x"),
-    Bound("64_lanes_over_one_on_bytes", partial(many_lanes_over_one, "as_bytes", 40), at_least=0.75, unit="x"),
+    Bound("64_lanes_over_one", partial(many_lanes_over_one, "tokenize", 40), at_least=0.75, unit="x"),
+    Bound("64_lanes_over_one_on_bytes", partial(many_lanes_over_one, "as_bytes", 150), at_least=0.75, unit="x"),
     Bound("tokenized_by_one_of_8", most_tokenized_of_eight_ranks, at_most=1.1, unit="x"),
     Bound("first_batch_1024_over_8", partial(many_ranks_over_few, "start"), at_most=1.5, unit="x"),
     Bound("restore_1024_over_8", partial(many_ranks_over_few, "restore"), at_most=1.5, unit="x"),

@@ -87,9 +87,6 @@ class Buffered:
                 raise
         return self.available
 
-    def nbytes(self) -> int:
-        return sum(chunk.block.nbytes() for chunk in self._chunks)
-
     def take(self, count: int) -> tuple[Block, Mark]:
         """The next `count` available rows, and a mark that holds from just before them to just after."""
         blocks, mark = self.take_pieces(count)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +17,10 @@ from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import ENDLESS, Cursor, Labels, Mark, Output, Stream
 from feedline.iterators.stages.open_lanes import OpenLanes
 
-# A lane reads ahead by at most this part of what it has given, so a short run makes little that it does not deliver.
-_LEAD = 1 / 8
+# Each lane needs a block of its own to work well, so they are read ahead together: for this long each, and by at most
+# this part of what they have given, so that a short run makes little that it does not deliver.
+_LANE_SECONDS, _MOST_SECONDS = 0.01, 0.5
+_LEAD = 1 / 12
 
 
 class _Place(NamedTuple):
@@ -40,10 +41,9 @@ class _Stretch(NamedTuple):
 class _Reader:
     """The elements of one lane that this rank's turns fall on."""
 
-    def __init__(self, lanes: OpenLanes, rota: Rota, slot: int, byte_budget: int) -> None:
+    def __init__(self, lanes: OpenLanes, rota: Rota, slot: int) -> None:
         self._lanes, self.lane, self._stride = lanes, rota.lanes[slot], rota.stride
-        self._next, self._turns, self._given = rota.first_element(slot), rota.count_in(slot), 0
-        self._pacer = Pacer(0.01, min(4 * BLOCK_BYTES, byte_budget))
+        self._next = rota.first_element(slot)
         self._stream: Stream | None = None
         self._rows: Buffered | None = None
         # The element that this lane was found to lack before the checkpoint, if its turns have been passed over.
@@ -57,11 +57,7 @@ class _Reader:
     def ready(self, count: int) -> int:
         """How many of `count` elements it has. An error is raised only if it has none."""
         rows = self._rows or self._start()
-        if (before := rows.available) < self._span(rows, count):
-            lead = 0 if rows.on_demand else min(self._pacer.rows, int(self._given * _LEAD), self._turns - self._given)
-            began = perf_counter()
-            rows.fill(self._span(rows, max(count, lead)), needed=self._span(rows, 1))
-            self._pacer.observe((rows.available - before) // self._stride, perf_counter() - began, rows.nbytes())
+        rows.fill(self._span(rows, count), needed=self._span(rows, 1))
         return max(0, min(count, -((self._next - rows.position - rows.available) // self._stride)))
 
     def take(self, count: int) -> tuple[Block, _Place]:
@@ -70,7 +66,7 @@ class _Reader:
         assert rows is not None
         span = self._span(rows, count)
         block, mark = rows.take(span)
-        self._next, self._given = first + count * self._stride, self._given + count
+        self._next += count * self._stride
         if span > count:
             block = block.take(np.arange(span - 1 - (count - 1) * self._stride, span, self._stride))
         return block, _Place(first + 1, mark)
@@ -101,10 +97,12 @@ class Rotating(Stream):
         super().__init__(context.scope, position)
         self._lanes, self._rota, self._may_end = self._own_input(lanes), rota, may_end
         slots = range(len(rota.lanes))
-        budget = context.byte_budget // (2 * len(slots) or 1)
-        self._readers = [self._own(_Reader(lanes, rota, slot, budget)) for slot in slots]
+        self._readers = [self._own(_Reader(lanes, rota, slot)) for slot in slots]
         self._places: list[_Place | None] = [None] * len(slots)
-        self._next, self._alive, self._pacer = 0, np.arange(len(slots)), Pacer()
+        self._next, self._alive = 0, np.arange(len(slots))
+        count = max(1, len(slots))
+        nbytes = min(4 * BLOCK_BYTES * count, context.byte_budget // 4)
+        self._pacer = Pacer(min(_LANE_SECONDS * count, _MOST_SECONDS), nbytes)
         self._stretches = [_Stretch(position, 0, self._alive)]
         self.labels = Labels(lookup=partial(_turns_at, rota, self._stretches))
         for slot, reader in enumerate(self._readers):
@@ -118,8 +116,9 @@ class Rotating(Stream):
 
     def _produce(self, limit: int) -> Output | None:
         rota = self._rota
+        wanted = limit if self.on_demand else max(limit, int((self.position - self._stretches[0].position) * _LEAD))
         while len(self._alive):
-            numbers = rota.among(self._alive, self._next, np.arange(self._pacer.start(limit)))
+            numbers = rota.among(self._alive, self._next, np.arange(self._pacer.start(wanted)))
             if not len(numbers := numbers[numbers < rota.length]):
                 break
             if count := self._ready(rota.slots_of(numbers)):

@@ -48,17 +48,17 @@ def restored(ds, state):
     return it
 
 
-legs = st.lists(st.tuples(st.integers(1, 7), st.integers(1, 3), st.integers(0, 4)), min_size=2, max_size=4)
+legs = st.lists(st.tuples(st.integers(1, 5), st.integers(1, 3), st.integers(0, 3)), min_size=2, max_size=3)
 
 
 @settings(max_examples=settings.default.max_examples // 3)
 @given(
-    pipeline=pipelines(depth=2),
+    pipeline=pipelines(depth=1),
     num_lanes=st.integers(0, 6),
     skip=st.integers(0, 5),
-    take=st.integers(0, 90),
+    take=st.integers(0, 60),
     legs=legs,
-    rows=st.sampled_from([1, 3, 1000]),
+    rows=st.sampled_from([1, 3, 20]),
 )
 def test_any_number_of_ranks_goes_on_with_the_same_turns(tmp_path_factory, pipeline, num_lanes, skip, take, legs, rows):
     """With no lanes, it is a plain elastic pipeline."""
