@@ -4,7 +4,7 @@ import statistics
 import time
 
 import numpy as np
-from harness import Bound, Ratio, rate
+from harness import Ratio, rate
 
 
 def small_samples():
@@ -109,12 +109,13 @@ def resume_rate(library, make_dataset, workers):
     return 1 / statistics.median(seconds)
 
 
-def first_batch_seconds():
-    """What the medians above leave out: a program's first workers are fresh interpreters that import torch."""
-    loader = loader_class("feedline")(small_samples(), batch_size=32, num_workers=2)
+def first_batch_rate(library, make_dataset, workers):
+    """What the medians above leave out: from building a program's first loader to its first batch."""
+    dataset, kind = make_dataset(), loader_class(library)
     start = time.perf_counter()
-    next(iter(loader))
-    return time.perf_counter() - start
+    batches = iter(kind(dataset, batch_size=32, shuffle=True, num_workers=workers))
+    next(batches)
+    return 1 / (time.perf_counter() - start)
 
 
 def compared(name, measure, make_dataset, workers, peer, at_least):
@@ -143,5 +144,6 @@ BENCHMARKS = [
         ]
         for workers in (0, 2)
     ],
-    Bound("loader_first_workers", first_batch_seconds, unit=" s"),
+    # Within 1.5 times torch's time.
+    compared("loader_first_batch", first_batch_rate, small_samples, 2, "torch", 0.667),
 ]

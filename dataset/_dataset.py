@@ -650,7 +650,8 @@ class Dataset(Described, Generic[T_co]):
         """Element `index` of an indexable dataset, without reading those before it."""
         if isinstance(index, slice):
             raise TypeError("A dataset takes one index. For a part of it, use skip and take.")
-        element: T_co = element_at(self._plan, self._epoch or 0, operator.index(index))
+        # The indices from a loader's `sampler` say which epoch they are of.
+        element: T_co = element_at(self._plan, getattr(index, "epoch", self._epoch or 0), operator.index(index))
         return element
 
     # Describing

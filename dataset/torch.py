@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import random
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -25,7 +27,7 @@ from torch.utils.data._utils import worker as torch_worker
 from feedline._dataset import Dataset
 from feedline._loader import loader as _loader
 from feedline._loader.fetch import Fetch
-from feedline._loader.order import checked_order
+from feedline._loader.order import Order, checked_order
 from feedline._loader.samplers import SamplerState
 from feedline._loader.torch_collate import (
     collate_tensors,
@@ -37,13 +39,18 @@ from feedline._loader.torch_collate import (
 )
 from feedline._loader.torch_iterable import TorchIterable
 from feedline._loader.torch_pinning import Pinning, can_pin
+from feedline._loader.torch_rebuilding import UNKNOWN, OrderSampler, StreamView, Watched, sampler_of, world_size
+from feedline._operators.order_checks import warn
 from feedline.formats.arguments import function, integer
-from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
 from feedline.iterators.checkpoints.merging import merge_states
+from feedline.iterators.checkpoints.state import State
+from feedline.iterators.plans.kinds import shards_in
 from feedline.iterators.plans.nodes import Node
 from feedline.iterators.plans.random_keys import derive_key
 from feedline.iterators.runtime.transforms import Job
 from feedline.iterators.saver import make_saveable_from_iterator
+from feedline.iterators.workers.fork_safety import ForkPolicy
 from feedline.iterators.workers.round_robin import Crew
 
 __all__ = ["DataLoader", "gather_state", "iterable"]
@@ -83,6 +90,10 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
     whatever the number of workers. An argument that cannot be honoured raises `InvalidArgumentError`.
     """
 
+    dataset: Any = Watched()
+    batch_sampler: Any = Watched()
+    _carries_on = True
+
     def __init__(
         self,
         dataset: Any,
@@ -115,21 +126,22 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
             raise InvalidArgumentError(f"generator must be a torch.Generator, not a {type(generator).__name__}")
         _refuse_if(seed is not None and generator is not None, "Give a seed or a generator, and not both")
         _refuse_if(bool(timeout) and not num_workers, "timeout limits the wait for a worker, so it needs num_workers")
-        _refuse_if(not in_order, "in_order=False cannot be honoured: an exact resume needs batches in order")
         _refuse_if(bool(pin_memory_device), "pin_memory_device cannot be honoured: the current accelerator is used")
         _refuse_if(
             isinstance(dataset, data.IterDataPipe) and num_workers > 1,
             "An IterDataPipe cannot be divided among several workers here. Use an IterableDataset or a Dataset.",
         )
         self._ahead = None if prefetch_factor is None else integer("prefetch_factor", prefetch_factor, 1)
+        self._stand_in = _stand_in(order, seed, generator) if dataset is source else None
+        own_sampler = self._stand_in if isinstance(self._stand_in, OrderSampler) else None
         try:
             # This sets the attributes that training frameworks read, such as `sampler` and `batch_sampler`.
             data.DataLoader.__init__(
                 self,
-                dataset,
+                self._stand_in if isinstance(self._stand_in, StreamView) else dataset,
                 1 if batch_sampler is not None else order.batch_size,
-                (order.shuffle and not order.streamed) or None,
-                sampler,
+                (order.shuffle and generator is not None and not order.streamed) or None,
+                sampler if own_sampler is None else own_sampler,
                 batch_sampler,
                 num_workers,
                 collate_fn,
@@ -144,24 +156,97 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
             )
         except ValueError as error:
             raise InvalidArgumentError(str(error)) from None
+        self.in_order = in_order
         _refuse_if(
-            self.multiprocessing_context is not None and self.multiprocessing_context.get_start_method() == "fork",
-            "multiprocessing_context='fork' cannot be honoured: workers are fresh processes, because a fork can "
-            "deadlock. Leave it out; lambdas and scripts without a __main__ guard work all the same.",
+            isinstance(source, Dataset) and self._start_method() == "fork" and multiprocessing_context is not None,
+            "multiprocessing_context='fork' cannot be honoured: the workers of a Dataset are fresh processes. "
+            "Leave it out; lambdas and scripts without a __main__ guard work all the same.",
         )
         if order.shuffle and generator is not None and not order.streamed:
             # torch's own sampler, so that a generator gives the order that it gives there.
             order = order._replace(shuffle=False, sampler=self.sampler)
         self._begin(order, seed)
+        self._forking = ForkPolicy(_warn_of_fresh_workers)
+        # The framework that has built another loader from this one, and what to use in its place.
+        self._rebuilt_by: tuple[str, str] | None = None
+        self._just_restored = False
+        self._lead()
+        if (rank := order.sampler_rank()) is not None and rank.num_ranks > 1:
+            self._warn_if_sharded(
+                "its DistributedSampler", "Leave out one: in Lightning, use_distributed_sampler=False."
+            )
 
     def __iter__(self) -> _loader.LoaderIterator:  # type: ignore[override]
         if self.pin_memory and not can_pin():
             warnings.warn("pin_memory=True has no effect, because no accelerator that uses it was found", stacklevel=2)
+        if self._current is None:
+            self._warn_if_every_rank_reads_all()
         restored = self._current is not None and not self._current.claimed
-        if isinstance(self.dataset, TorchIterable) and self.dataset.chosen_epoch is not None:
-            self._next_epoch = self._next_epoch if restored else self.dataset.chosen_epoch
-            self.dataset.chosen_epoch = None
-        return super().__iter__()
+        for chooser in (self.dataset, self._stand_in):
+            if isinstance(chooser, TorchIterable | OrderSampler) and chooser.chosen_epoch is not None:
+                self._next_epoch = self._next_epoch if restored else chooser.chosen_epoch
+                chooser.chosen_epoch = None
+        batches = super().__iter__()
+        self._just_restored = False
+        self._lead()
+        if self._current is not None and (crew := self._current.crew) is not None and crew.forking is not None:
+            # Now, as torch does, so that the workers inherit what the program holds at this line.
+            crew.start()
+        return batches
+
+    def state_dict(self) -> State:
+        """The place after the last batch of the latest iteration, as a small dict of plain JSON.
+
+        It raises `FailedPreconditionError` if the batches come from a loader that a framework has built from this one.
+        """
+        current = self._current
+        if current is None or current.closed or not current.claimed:
+            borrower = self._rebuilt_by or (UNKNOWN if self._stand_in is not None and self._stand_in.was_read else None)
+            if borrower is not None:
+                raise FailedPreconditionError(
+                    f"{borrower[0]} has taken this loader's dataset and sampler to make batches of its own, so the "
+                    f"loader does not know the position. To save and resume, use {borrower[1]}."
+                )
+        return super().state_dict()
+
+    def load_state_dict(self, state: State) -> None:
+        """The next iteration goes on from the saved place. After a `CheckpointError`, the loader is as it was."""
+        super().load_state_dict(state)
+        self._just_restored = True
+        self._lead()
+
+    def _lead(self) -> None:
+        """The loader is in charge of its position again, and its stand-in starts where it would."""
+        self._rebuilt_by = None
+        if self._stand_in is not None:
+            self._stand_in.chosen_epoch = None
+            self._stand_in.follow(self._order_seed, self.epoch if self._just_restored else self._next_epoch)
+
+    def _note_rebuilding(self, framework: str, integration: str, *, shards: bool) -> None:
+        if self._rebuilt_by is None:
+            if self._just_restored:
+                warn(
+                    f"{framework} builds a loader of its own, which does not go on from the state that this one has "
+                    f"loaded. To resume, use {integration}."
+                )
+            if shards:
+                self._warn_if_sharded(framework, f"Leave out shard, or use {integration}.")
+        self._rebuilt_by = framework, integration
+
+    def _warn_if_sharded(self, again: str, advice: str) -> None:
+        dataset = self._order.dataset
+        if isinstance(dataset, Dataset) and any(count > 1 for count, _ in shards_in(dataset._plan)):
+            warn(
+                f"The loader's Dataset is sharded already, and {again} shards it again, so part of the data is "
+                f"never seen. {advice}"
+            )
+
+    def _warn_if_every_rank_reads_all(self) -> None:
+        if self._order.streamed and (ranks := world_size()) > 1 and not shards_in(self._order.dataset._plan):
+            warn(
+                f"Each of the {ranks} ranks reads the whole of this Dataset. Give each its part with "
+                "shard(ranks, rank), or use feedline.integrations. If that is meant, say so with shard(1, 0)."
+            )
 
     def check_worker_number_rationality(self) -> None:
         """torch's warning about many workers is left out: those that wait on I/O may well outnumber the cores."""
@@ -179,9 +264,8 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
         return None if getattr(self.dataset, "__getitems__", None) else load_and_collate
 
     def _draw_order_seed(self) -> int:
-        # A look at the next draw, so that `torch.manual_seed` decides the order and `state_dict` disturbs nothing.
-        source = torch.default_generator if self.generator is None else self.generator
-        return derive_key(_draw_seed(torch.Generator(source.device).set_state(source.get_state())), "order")
+        drawn = self._stand_in.order_seed if isinstance(self._stand_in, OrderSampler) else None
+        return _peek_order_seed(self.generator) if drawn is None else drawn
 
     def _next_worker_seed(self) -> int:
         if self.persistent_workers and self._worker_seed is not None:
@@ -195,6 +279,9 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
         return SamplerState(
             {"generator": self.generator, "sampler": order.sampler, "batch_sampler": order.batch_sampler}
         )
+
+    def _keeps_workers(self) -> bool:
+        return self.persistent_workers
 
     def _has_work_for_workers(self) -> bool:
         custom = self.collate_fn not in (data.default_collate, data.default_convert)
@@ -213,15 +300,50 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
             retries=not fetch.keeps_state,
             timeout=self.timeout or None,
             ahead=self._ahead,
+            forking=self._fork_policy(),
         )
+
+    def _start_method(self) -> str:
+        """How torch would start workers."""
+        chosen: str | None = (self.multiprocessing_context or multiprocessing).get_start_method(allow_none=True)
+        return chosen or multiprocessing.get_all_start_methods()[0]
+
+    def _fork_policy(self) -> ForkPolicy | None:
+        if isinstance(self._order.dataset, Dataset) or self._start_method() != "fork":
+            return None
+        return self._forking if self.multiprocessing_context is None else ForkPolicy(None)
 
     def _finished(self, plan: Node) -> Node:
         return Pinning(plan, bool(self.num_workers)) if self.pin_memory and can_pin() else plan
 
 
+def _stand_in(order: Order, seed: int | None, generator: torch.Generator | None) -> OrderSampler | StreamView | None:
+    """What shows the loader's order to other code, unless the user's own objects decide it."""
+    draw_seed = partial(_peek_order_seed, generator)
+    if order.sampled or order.iterable or (order.shuffle and generator is not None and not order.streamed):
+        return None
+    if order.streamed and (order.dataset._plan.random_access() is None or order.dataset.cardinality() < 0):
+        return StreamView(order.dataset, order, draw_seed())
+    return sampler_of(order, seed, draw_seed)
+
+
+def _warn_of_fresh_workers(reason: str) -> None:
+    warn(
+        f"The loader's workers are fresh interpreters and not forks, because {reason}. They get a pickle of the "
+        "dataset, and do not inherit settings made in modules, open files or the process group's rank. "
+        'Pass multiprocessing_context="spawn" to accept that, or "fork" to fork all the same.'
+    )
+
+
 def _refuse_if(condition: bool, message: str) -> None:
     if condition:
         raise InvalidArgumentError(message)
+
+
+def _peek_order_seed(generator: torch.Generator | None) -> int:
+    """A look at the next draw, so that `torch.manual_seed` decides the order and `state_dict` disturbs nothing."""
+    source = torch.default_generator if generator is None else generator
+    return derive_key(_draw_seed(torch.Generator(source.device).set_state(source.get_state())), "order")
 
 
 def _draw_seed(generator: torch.Generator | None) -> int:

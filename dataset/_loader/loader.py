@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from feedline._loader.fetch import (
+    BadBatch,
     Fetch,
     FetchByIndex,
     FetchInTurn,
@@ -19,10 +20,21 @@ from feedline._loader.fetch import (
     collate_securely,
     unchanged,
 )
+from feedline._loader.ledger import Ledger
 from feedline._loader.nodes import Load, seeded_iterator, with_workers, without_last_maps
 from feedline._loader.order import Order, checked_order
+from feedline._loader.own_state import (
+    Note,
+    Notes,
+    for_copies,
+    is_stateful,
+    snapshot,
+    split_first_notes,
+    with_first_notes,
+)
 from feedline._loader.samplers import SamplerState
 from feedline._operators.batch import Batch
+from feedline._operators.order_checks import warn
 from feedline._sources.range import Range
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import InvalidArgumentError
@@ -94,6 +106,9 @@ class DataLoader(Generic[T_co]):
     [([0.5, 1.5], ['a', 'b']), ([2.5], ['c'])]
     """
 
+    # Whether `next` goes on after an error. Otherwise the error repeats.
+    _carries_on = False
+
     def __init__(
         self,
         dataset: Any,
@@ -127,6 +142,9 @@ class DataLoader(Generic[T_co]):
         self._next_epoch: int = (order.dataset._epoch or 0) if order.streamed else 0
         # The latest epoch that was started or restored.
         self._current: _Epoch | None = None
+        # For persistent workers, from a state that was saved between two epochs.
+        self._saved_notes: Notes = ()
+        self._restored_at: tuple[int, int] | None = None
 
     @property
     def epoch(self) -> int:
@@ -143,21 +161,23 @@ class DataLoader(Generic[T_co]):
         if current is None or current.claimed:
             order_seed = self._fixed_order_seed()
             self._worker_seed = self._next_worker_seed()
-            crew = None
-            if current is not None and current.crew is not None and current.crew.persistent:
-                current.iterator.close()
-                crew = current.crew
-            current = self._current = self._open(self._next_epoch, order_seed, self._worker_seed, crew)
+            notes, last = self._first_notes(), current if current is not None and current.keeps_workers else None
+            if last is not None:
+                last.iterator.close()
+            current = self._open(self._next_epoch, order_seed, self._worker_seed, notes, last)
+            if self._saved_notes and current.load is not None:
+                current.load.fetch.saved, self._saved_notes = self._saved_notes, ()
+            self._current = current
             self._next_epoch += 1
         current.claimed = True
-        return LoaderIterator(current, self._order)
+        return LoaderIterator(current, self._order, self._carries_on)
 
     def state_dict(self) -> State:
         """The place after the last batch of the latest iteration, as a small dict of plain JSON."""
         current, order_seed = self._current, self._fixed_order_seed()
         started = current is not None and not current.ended
         if current is None or current.ended:
-            current = self._open(self._next_epoch, order_seed, self._worker_seed)
+            current = self._open(self._next_epoch, order_seed, self._worker_seed, self._first_notes())
         place = current.iterator.state_dict()
         # Once a sampler's first batch has been delivered, the iterator's state holds the sampler's.
         sampler = None
@@ -165,6 +185,8 @@ class DataLoader(Generic[T_co]):
             sampler = self._sampler_state().save()
             # A save may come while the first batch is being made.
             sampler = sampler if current.samplers.at_start is None else current.samplers.at_start
+        if place["cursor"] is None:
+            place = with_first_notes(place, current.first_notes)
         # Seeds are text, because not every JSON parser keeps 64 bits.
         seeds = [None if seed is None else str(seed) for seed in (order_seed, self._worker_seed)]
         return seal(_KIND, {"started": started, "seeds": seeds, "sampler": sampler, "iterator": place})
@@ -175,12 +197,15 @@ class DataLoader(Generic[T_co]):
         fields = unseal(_KIND, own_state(state, plan, self._order.sampler_rank(), whole_plan=False))
         epoch, order_seed = fields["iterator"]["epoch"], int(fields["seeds"][0])
         worker_seed = None if fields["seeds"][1] is None else int(fields["seeds"][1])
+        place, notes = split_first_notes(fields["iterator"])
+        notes = for_copies(notes, self.num_workers if self._keeps_workers() else 1)
         samplers = self._sampler_state()
-        before, restored = samplers.save(), self._open(epoch, order_seed, worker_seed)
+        before, restored = samplers.save(), self._open(epoch, order_seed, worker_seed, notes)
         try:
-            restored.iterator._prepare_restore(fields["iterator"], [one["iterator"] for one in rank_states(state)])()
+            restored.iterator._prepare_restore(place, [one["iterator"] for one in rank_states(state)])()
             if fields["sampler"] is not None:
                 samplers.load(fields["sampler"])
+            self._restore_dataset(restored, notes)
         except BaseException:
             restored.iterator.close()
             samplers.load(before)
@@ -188,23 +213,48 @@ class DataLoader(Generic[T_co]):
         self.close()
         self._order_seed, self._worker_seed, self._next_epoch = order_seed, worker_seed, epoch + fields["started"]
         self._current = restored if fields["started"] else None
+        self._saved_notes = notes if self._keeps_workers() and not fields["started"] else ()
+        if restored.load is not None:
+            self._restored_at = restored.load.fetch.restored_at = restored.load.fetch.opened_at
         if not fields["started"]:
             restored.iterator.close()
 
     def close(self) -> None:
         """Ends the iteration in progress and stops the workers. The loader can still be saved, and iterated again."""
         if (current := self._current) is not None:
-            current.claimed = True
-            current.iterator.close()
-            if current.crew is not None:
-                current.crew.stop()
+            current.claimed, current.keeps_workers = True, False
+            current.close()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts at the next epoch, with workers of its own."""
         return vars(self) | {"_current": None}
 
-    def _open(self, epoch: int, order_seed: int, worker_seed: int | None, crew: Crew | None = None) -> _Epoch:
-        """Starts nothing yet."""
+    def _first_notes(self) -> Notes:
+        """The own state of each copy of the dataset, as the next epoch will find it."""
+        current, dataset = self._current, self._order.dataset
+        if not is_stateful(dataset):
+            return ()
+        if not self.num_workers:
+            return (Note(snapshot(dataset)),)
+        if current is not None and current.load is not None and current.keeps_workers:
+            return tuple(note and note.between_passes() for note in current.load.ledger.notes)
+        # Some datasets can tell their state only in a worker.
+        if not self._saved_notes and isinstance(original := snapshot(dataset), bytes):
+            return (Note(original, of_original=True),) * self.num_workers
+        return self._saved_notes
+
+    def _restore_dataset(self, restored: _Epoch, first_notes: Notes) -> None:
+        """This process's copy gets its state at once, unless that must wait for the pass that it belongs to."""
+        if (load := restored.load) is not None:
+            load.fetch.saved = load.fetch.saved or first_notes
+            in_caller = load.crew is None and not self._order.iterable
+            if in_caller or (first_notes and not self._keeps_workers()):
+                load.fetch.restore_dataset()
+
+    def _open(
+        self, epoch: int, order_seed: int, worker_seed: int | None, notes: Notes, last: _Epoch | None = None
+    ) -> _Epoch:
+        """Starts nothing yet. It takes over the workers of `last`."""
         order, samplers = self._order, self._sampler_state()
         arguments: dict[str, Any] = {}
         if order.streamed:
@@ -218,10 +268,18 @@ class DataLoader(Generic[T_co]):
             requests = order.grouped(requests)
         else:
             requests, fetch, arguments = self._requests(epoch, order_seed, samplers)
-        if crew is None and self.num_workers and (not order.streamed or fetch.dataset or self._has_work_for_workers()):
+        fetch.carries_on, fetch.restored_at = self._carries_on, self._restored_at
+        crew = None
+        if last is not None and last.load is not None:
+            fetch, crew = last.load.fetch, last.load.crew
+        elif self.num_workers and (not order.streamed or fetch.dataset or self._has_work_for_workers()):
             crew = self._new_crew(fetch, worker_seed)
-        plan = self._finished(Load(requests, fetch, crew, {"seed": self.seed} | arguments))
-        return _Epoch(seeded_iterator(plan, epoch, order_seed), crew, samplers)
+        copies = max(1, self.num_workers)
+        notes = for_copies(notes, copies)
+        ledger = Ledger(copies, notes)
+        load = Load(requests, fetch, crew, ledger, {"seed": self.seed} | arguments)
+        iterator = seeded_iterator(self._finished(load), epoch, order_seed)
+        return _Epoch(iterator, load, samplers, notes, keeps_workers=crew is not None and crew.persistent)
 
     def _requests(self, epoch: int, order_seed: int, samplers: SamplerState) -> tuple[Node, Fetch, dict[str, Any]]:
         """What is asked for, what makes a batch of it, and what else a checkpoint must agree on."""
@@ -268,6 +326,9 @@ class DataLoader(Generic[T_co]):
     def _sampler_state(self) -> SamplerState:
         return SamplerState({"sampler": self._order.sampler, "batch_sampler": self._order.batch_sampler})
 
+    def _keeps_workers(self) -> bool:
+        return False
+
     def _has_work_for_workers(self) -> bool:
         """Whether workers are wanted for a `Dataset` that leaves them no map to run."""
         return True
@@ -282,18 +343,32 @@ class DataLoader(Generic[T_co]):
 @dataclass
 class _Epoch:
     iterator: OneShotIterator[Any]
-    crew: Crew | None
+    load: Load | None
     samplers: SamplerState
+    first_notes: Notes = ()
+    keeps_workers: bool = False
     claimed: bool = False
     ended: bool = False
+    closed: bool = False
+
+    @property
+    def crew(self) -> Crew | None:
+        return None if self.load is None else self.load.crew
+
+    def close(self) -> None:
+        self.closed = True
+        self.iterator.close()
+        if self.crew is not None and not self.keeps_workers:
+            self.crew.stop()
 
 
 class LoaderIterator:
     """One iteration of a loader. Dropping it, as `break` does, stops its workers."""
 
-    def __init__(self, epoch: _Epoch, order: Order) -> None:
-        self._epoch, self._order = epoch, order
+    def __init__(self, epoch: _Epoch, order: Order, carries_on: bool) -> None:
+        self._epoch, self._order, self._carries_on = epoch, order, carries_on
         self._next = epoch.iterator.__next__
+        self._failed = False
 
     def __iter__(self) -> Self:
         return self
@@ -304,14 +379,26 @@ class LoaderIterator:
     def __next__(self) -> Any:
         try:
             batch = self._next()
-            return batch if batch is not Turn.PASSED else self._after_passed_turn()
+            if batch is Turn.PASSED:
+                batch = self._after_passed_turn()
         except StopIteration:
-            self._epoch.ended, self._next = True, iter(()).__next__
+            self._epoch.ended, self._next = not self._failed, iter(()).__next__
             self.close()
             raise
+        except Exception as error:
+            if self._carries_on:
+                self._failed, self._next = True, partial(_end_early, repr(error))
+            raise
+        if type(batch) is BadBatch:
+            try:
+                raise batch.error
+            finally:
+                # The traceback holds this frame, and a cycle would keep the workers until a collection.
+                del batch
+        return batch
 
     def close(self) -> None:
-        self._epoch.iterator.close()
+        self._epoch.close()
 
     __del__ = close
 
@@ -321,3 +408,12 @@ class LoaderIterator:
             if (batch := self._next()) is not Turn.PASSED:
                 return batch
         raise StopIteration
+
+
+def _end_early(failure: str) -> NoReturn:
+    """After an error that is not of one batch. To repeat it would trap a loop that passes over bad batches."""
+    warn(
+        f"The epoch ends early, because the loader cannot go on after {failure}. Its state is that of the last batch "
+        "delivered. In a Dataset, ignore_errors passes over bad elements."
+    )
+    raise StopIteration

@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any
 
 from feedline._loader.fetch import Fetch
+from feedline._loader.ledger import Ledger
+from feedline._loader.own_state import for_copies, split_cursor
 from feedline._operators.batch import Lists
 from feedline._operators.map import Map
 from feedline._sources.lanes import Lanes
@@ -53,6 +55,7 @@ class Load(Operator):
 
     fetch: Fetch
     crew: Crew | None
+    ledger: Ledger
     # What a checkpoint must agree on, beyond the stages upstream.
     arguments: dict[str, Any]
 
@@ -63,10 +66,26 @@ class Load(Operator):
         return self.arguments
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        if (crew := self.crew) is None:
-            return _OnDemand(context, self, cursor)
-        requesting = dataclasses.replace(self, input=_Requests(self.input))
-        return Calls(context, requesting, cursor, lambda _: Dealer(context.scope, crew))
+        crew, (inner, notes) = self.crew, split_cursor(cursor)
+        notes = for_copies(notes, 1 if crew is None else crew.size)
+        stream = _OnDemand(context, self, inner) if crew is None else _FromCrew(context, self, inner, crew)
+        if crew is not None and notes:
+            # Workers that have outlived an interruption are past this place.
+            crew.stop()
+        self.fetch.go_to(context.epoch, stream.position, notes)
+        self.ledger.go_to(cursor, notes)
+        return stream
+
+
+class _FromCrew(Calls):
+    def __init__(self, context: Context, stage: Load, cursor: Cursor, crew: Crew) -> None:
+        requesting = dataclasses.replace(stage, input=_Requests(stage.input))
+        super().__init__(context, requesting, cursor, lambda _: Dealer(context.scope, crew))
+        self._ledger = stage.ledger
+
+    def _produce(self, limit: int) -> Output | None:
+        output = super()._produce(limit)
+        return output and self._ledger.record(output[0].elements(), self.position, output[1])
 
 
 class _OnDemand(Stream):
@@ -78,17 +97,19 @@ class _OnDemand(Stream):
         upstream = context.open(stage.input, cursor)
         super().__init__(context.scope, upstream.position)
         self._upstream, self._fetch, self._epoch = self._own(upstream), stage.fetch.one, context.epoch
+        self._ledger = stage.ledger
 
     def _produce(self, limit: int) -> Output | None:
         chunk = self._upstream.read(1)
         if chunk is None:
             return None
         try:
-            return ListBlock([self._fetch(self._epoch, chunk.start, chunk.block.elements()[0])]), chunk.mark
+            batch = self._fetch(self._epoch, chunk.start, chunk.block.elements()[0])
         except Exception as error:
             failure = not_the_end(error)
             failure.add_note(f"while running DataLoader() on element {chunk.start}")
             raise failure from failure.__cause__
+        return self._ledger.record([batch], chunk.start, chunk.mark)
 
 
 class _Requests(Operator):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from feedline._dataset import Dataset
 from feedline._loader.nodes import IndexLists
-from feedline._loader.samplers import SamplerPass, SamplerState
+from feedline._loader.samplers import SamplerPass, SamplerState, distributed_samplers
 from feedline._operators.batch import Lists
 from feedline._operators.full_shuffle import make_shuffle
 from feedline._sources.generator import FromGenerator
@@ -53,8 +53,7 @@ class Order(NamedTuple):
 
     def sampler_rank(self) -> Rank | None:
         """That of a `DistributedSampler`, or of any sampler with its attributes."""
-        samplers = (self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None))
-        knowing: list[Any] = [one for one in samplers if hasattr(one, "num_replicas") and hasattr(one, "rank")]
+        knowing = distributed_samplers(self.sampler if self.batch_sampler is None else self.batch_sampler)
         return Rank(knowing[0].num_replicas, knowing[0].rank) if knowing else None
 
     def shuffled(self, plan: Node, seed: int) -> Node:

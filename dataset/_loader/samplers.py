@@ -6,7 +6,8 @@ import json
 import zlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -19,6 +20,7 @@ from feedline._loader.global_generators import (
     saved_state,
     seed_globals,
 )
+from feedline._loader.own_state import is_stateful
 from feedline.formats.errors import CheckpointError
 from feedline.iterators.checkpoints.json_values import decode_value, encode_value
 from feedline.iterators.plans.random_keys import derive_key
@@ -52,6 +54,12 @@ class SamplerState:
             yield from _parts_of(name, root, seen)
 
 
+def distributed_samplers(sampler: Any) -> list[Any]:
+    """It and the one within, if they give one rank's share as torch's `DistributedSampler` does."""
+    both = (sampler, getattr(sampler, "sampler", None))
+    return [one for one in both if hasattr(one, "num_replicas") and hasattr(one, "rank")]
+
+
 def _parts_of(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Callable[[], Any], Callable[[Any], None]]]:
     if id(value) in seen:
         return
@@ -59,7 +67,7 @@ def _parts_of(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Call
     if is_generator(value):
         yield name, lambda: saved_state(value), lambda saved: restore_state(value, saved)
         return
-    if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+    if is_stateful(value):
         yield (
             name,
             lambda: encode_value(value.state_dict(), "The sampler's state_dict"),
@@ -83,7 +91,8 @@ class SamplerPass:
     def __init__(
         self, sampler: Iterable[Any], state: SamplerState, batch_size: int | None, drop_last: bool, key: int | None
     ) -> None:
-        self._steps = _batches(sampler, batch_size, drop_last)
+        self._new_steps = partial(_batches, sampler, batch_size, drop_last)
+        self._steps, self._distributed = self._new_steps(), distributed_samplers(sampler)
         self._state, self._key = state, key
         self._count = self._checksum = 0
         self._start: str | CheckpointError = ""
@@ -105,21 +114,36 @@ class SamplerPass:
         return (self._count, self._checksum, self._start)
 
     def load_state_dict(self, state: tuple[int, int, str]) -> None:
-        count, checksum, start = state
-        own, drawn_from = json.loads(start)
-        self._start = start
+        count, checksum, self._start = state
+        if self._replay(count) == (count, checksum):
+            return
+        # Frameworks save the state of rank 0 alone, and give it to every rank.
+        if not self._distributed or self._replay_as_rank_zero(count) != (count, checksum):
+            raise CheckpointError(
+                "The sampler does not give the indices that it gave before the checkpoint. Build it as it was; if it "
+                "is random, give the loader a seed, or give the sampler state_dict and load_state_dict."
+            )
+        self._replay(count)
+
+    def _replay(self, count: int) -> tuple[int, int]:
+        assert isinstance(self._start, str)
+        own, drawn_from = json.loads(self._start)
         self._state.load(own)
+        self._steps, self._count, self._checksum = self._new_steps(), 0, 0
         with globals_kept(), suppress(StopIteration):
             for name, generator in global_generators().items():
                 if name in drawn_from:
                     restore_state(generator, drawn_from[name])
             for _ in range(count):
                 self._step()
-        if (self._count, self._checksum) != (count, checksum):
-            raise CheckpointError(
-                "The sampler does not give the indices that it gave before the checkpoint. Build it as it was; if it "
-                "is random, give the loader a seed, or give the sampler state_dict and load_state_dict."
-            )
+        return self._count, self._checksum
+
+    def _replay_as_rank_zero(self, count: int) -> tuple[int, int]:
+        with ExitStack() as ranks:
+            for sampler in self._distributed:
+                ranks.callback(setattr, sampler, "rank", sampler.rank)
+                sampler.rank = 0
+            return self._replay(count)
 
     def _first_step(self) -> Any:
         try:

@@ -50,7 +50,10 @@ class TorchIterable(IterableDataset[Any]):
         # The workers of one pass share a base seed. Persistent ones keep theirs, and count their passes.
         self._passes += 1
         epoch = self._epochs.epoch_of(derive_key(worker.seed - worker.id, self._passes))
-        return seeded_iterator(_WorkersShare(plan, worker.num_workers, worker.id, False), epoch, self._seed)
+        return self._share(plan, epoch, worker.num_workers, worker.id)
+
+    def _share(self, plan: Node, epoch: int, workers: int, number: int) -> Iterator[Any]:
+        return seeded_iterator(_WorkersShare(plan, workers, number, False), epoch, self._seed)
 
 
 class _EpochLog:
@@ -69,6 +72,10 @@ class _EpochLog:
     def restart(self, epoch: int) -> None:
         with open(self._path, "wb") as file:
             file.write(_WORD.pack(_START | epoch))
+
+    def has_passes(self) -> bool:
+        """Since the last `restart`."""
+        return os.path.exists(self._path) and os.path.getsize(self._path) > _WORD.size
 
     def epoch_of(self, token: int) -> int:
         token &= _START - 1

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from base64 import b64decode, b64encode
-from collections import Counter, namedtuple
+from collections import Counter, deque, namedtuple
 from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -38,6 +41,13 @@ def encode_value(value: Any, owner: str) -> Any:
         return ["named", kind.__name__, encode_value(dict(zip(value._fields, value, strict=True)), owner)]
     if isinstance(value, tuple | list):
         return ["list" if isinstance(value, list) else "tuple", *[encode_value(item, owner) for item in value]]
+    if kind is set:
+        return ["set", *sorted((encode_value(item, owner) for item in value), key=repr)]
+    if kind is deque:
+        return ["deque", value.maxlen, *[encode_value(item, owner) for item in value]]
+    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
+        with suppress(TypeError):
+            return ["tensor", encode_value(value.numpy(force=True), owner)]
     raise CheckpointError(
         f"{owner} holds a {kind.__name__}, which a checkpoint cannot. Keep to numbers, strings, bytes and arrays, "
         "in tuples, lists and dicts."
@@ -61,6 +71,12 @@ def decode_value(encoded: Any) -> Any:
     if tag in ("dict", "counter"):
         mapping = dict(zip(items[::2], items[1::2], strict=True))
         return mapping if tag == "dict" else Counter(mapping)
+    if tag == "set":
+        return set(items)
+    if tag == "deque":
+        return deque(items[1:], items[0])
+    if tag == "tensor":
+        return import_module("torch").from_numpy(items[0])
     if tag == "named":
         return namedtuple(items[0], items[1], rename=True)(*items[1].values())
     return items if tag == "list" else tuple(items)

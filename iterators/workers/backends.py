@@ -17,7 +17,7 @@ from feedline.iterators.plans.parallelism import Parallelism, usable_cores
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.commons import Commons
 from feedline.iterators.runtime.transforms import Job, Result
-from feedline.iterators.workers.channel import Broadcast
+from feedline.iterators.workers.channel import Broadcast, PackedJob
 from feedline.iterators.workers.dispatch import Backend
 from feedline.iterators.workers.messages import Parcel, load_job, pack_job, pack_task, run_task, unpack_result
 from feedline.iterators.workers.processes import ProcessBackend, SharedProcesses
@@ -38,10 +38,10 @@ def open_backend(
         calls = getattr(executor, "_max_workers", None) or usable_cores()
     if executor == "process" and commons is not None:
         processes = commons.get(scope, lambda: SharedProcesses(scope, stage, commons.lanes))
-        return processes.backend_for(pack_job(job, stage)), calls
+        return processes.backend_for(PackedJob(job, stage)), calls
     if executor == "process":
-        packed = Broadcast(pack_job(job, stage))
-        backend = ProcessBackend(scope, packed, stage)
+        packed = Broadcast(PackedJob(job, stage))
+        backend = ProcessBackend(scope, lambda: packed, stage)
         scope.listen(packed.close)
         return backend, calls
     return ExecutorBackend(executor, job, stage), calls

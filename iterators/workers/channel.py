@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import mmap
 import os
 import pickle
@@ -14,13 +15,17 @@ from weakref import finalize
 
 import numpy as np
 
-from feedline.iterators.workers.messages import Parcel
+from feedline.iterators.runtime.transforms import Job
+from feedline.iterators.workers import sharing
+from feedline.iterators.workers.messages import PICKLING_ADVICE, Parcel, pack_job
 
 # The pickle's size, and how many buffers follow it.
 _HEADER = struct.Struct("<QQ")
 _SOCKET_BYTES = 4 << 20
 _WORTH_SHARING = 1 << 20
 _ALIGNMENT = 64
+# The kernel takes 253 descriptors in one message.
+_DESCRIPTORS_AT_ONCE = 200
 
 
 def connected_pair() -> tuple[socket.socket, socket.socket]:
@@ -46,28 +51,44 @@ def receive(connection: socket.socket) -> Parcel:
     return Parcel(body[8 * count :], [_read(connection, size) for size in struct.unpack_from(f"<{count}Q", body)])
 
 
+class PackedJob:
+    """A job's pickle, and the descriptors of the shared memory and pipes that it refers to."""
+
+    def __init__(self, job: Job, stage: str, advice: str = PICKLING_ADVICE) -> None:
+        self.handover = sharing.Handover()
+        with self.handover.collecting():
+            self.parcel = pack_job(job, stage, advice)
+
+    def digest(self) -> bytes:
+        hashed = hashlib.sha256(self.parcel.pickled)
+        for buffer in self.parcel.buffers:
+            hashed.update(buffer)
+        hashed.update(repr([(file.st_dev, file.st_ino) for file in map(os.fstat, self.handover.descriptors)]).encode())
+        return hashed.digest()
+
+
 class Broadcast:
-    """A parcel for several workers. Its large arrays are put once in a file with no name, which each worker maps.
+    """A job for several workers. Its large arrays are put once in a file with no name, which each worker maps.
 
     The maps are copy-on-write, so memory does not grow with the number of workers, and each may change its own.
     """
 
-    def __init__(self, parcel: Parcel) -> None:
-        self._parcel = parcel
+    def __init__(self, job: PackedJob) -> None:
+        self._parcel, self._handover = job.parcel, job.handover
         self._file: IO[bytes] | None = None
         self._extents: list[tuple[int, int]] = []
-        if sum(map(len, parcel.buffers)) >= _WORTH_SHARING:
+        if sum(map(len, job.parcel.buffers)) >= _WORTH_SHARING:
             # With no room for the file, each worker is sent a copy.
             with suppress(OSError):
                 self._share()
 
     def send(self, connection: socket.socket) -> None:
-        socket.send_fds(connection, [b"."], [] if self._file is None else [self._file.fileno()])
+        _send_descriptors(connection, self._handover.descriptors + ([self._file.fileno()] if self._file else []))
         send(connection, self._parcel)
-        if self._file is not None:
-            send(connection, Parcel(pickle.dumps(self._extents), []))
+        send(connection, Parcel(pickle.dumps(self._extents if self._file else None), []))
 
     def close(self) -> None:
+        self._handover.close()
         if self._file is not None:
             self._file.close()
 
@@ -82,13 +103,27 @@ class Broadcast:
 
 
 def receive_broadcast(connection: socket.socket) -> Parcel:
-    _, descriptors, _, _ = socket.recv_fds(connection, 1, 1)
-    parcel = receive(connection)
-    if not descriptors:
+    descriptors = _receive_descriptors(connection)
+    sharing.accept(descriptors)
+    parcel, extents = receive(connection), receive(connection).unpack()
+    if extents is None:
         return parcel
-    with open(descriptors[0], "rb") as file:
+    with open(sharing.Descriptor(len(descriptors) - 1).detach(), "rb") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-    return Parcel(parcel.pickled, [memory[start : start + size] for start, size in receive(connection).unpack()])
+    return Parcel(parcel.pickled, [memory[start : start + size] for start, size in extents])
+
+
+def _send_descriptors(connection: socket.socket, descriptors: list[int]) -> None:
+    for start in range(0, len(descriptors), _DESCRIPTORS_AT_ONCE):
+        socket.send_fds(connection, [b"+"], descriptors[start : start + _DESCRIPTORS_AT_ONCE])
+    connection.sendall(b".")
+
+
+def _receive_descriptors(connection: socket.socket) -> list[int]:
+    descriptors = []
+    while more := socket.recv_fds(connection, 1, _DESCRIPTORS_AT_ONCE)[1]:
+        descriptors += more
+    return descriptors
 
 
 def _nameless_file() -> IO[bytes]:

@@ -20,7 +20,7 @@ from feedline.iterators.runtime.transforms import Job, Result
 from feedline.iterators.workers.pickler import dumps_for_worker, loads_from_parent
 
 _OUT_OF_BAND_BYTES = 1 << 15
-_ADVICE = 'Open files, locks and connections inside the function and not around it, or use executor="thread".'
+PICKLING_ADVICE = 'Open files, locks and connections inside the function and not around it, or use executor="thread".'
 
 
 class Parcel(NamedTuple):
@@ -37,7 +37,7 @@ class Parcel(NamedTuple):
         return pickle.loads(self.pickled, buffers=self.buffers)
 
 
-def pack(value: Any, *, to_parent: bool = False) -> Parcel:
+def pack(value: Any, *, to_parent: bool = False, to_fork: bool = False) -> Parcel:
     buffers: list[memoryview] = []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -46,10 +46,10 @@ def pack(value: Any, *, to_parent: bool = False) -> Parcel:
             buffers.append(raw)
         return raw.nbytes < _OUT_OF_BAND_BYTES
 
-    return Parcel(dumps_for_worker(value, keep_in_band, to_parent=to_parent), buffers)
+    return Parcel(dumps_for_worker(value, keep_in_band, to_parent=to_parent, to_fork=to_fork), buffers)
 
 
-def pack_job(job: Job, stage: str, advice: str = _ADVICE) -> Parcel:
+def pack_job(job: Job, stage: str, advice: str = PICKLING_ADVICE) -> Parcel:
     try:
         return pack(job)
     except Exception as error:
@@ -62,16 +62,20 @@ def load_job(parcel: Parcel) -> Job:
     job: Job = loads_from_parent(*parcel)
     # A fork, or a module that seeds at import, would make every worker repeat the others' draws.
     if multiprocessing.parent_process() is not None or os.environ.get("FEEDLINE_WORKER"):
-        random.seed()
-        np.random.seed()
-        if "torch" in sys.modules:
-            sys.modules["torch"].default_generator.seed()
+        reseed_globals()
     return job
 
 
-def pack_task(block: Block, labels: Sequence[int], stage: str) -> Parcel:
+def reseed_globals() -> None:
+    random.seed()
+    np.random.seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
+
+
+def pack_task(block: Block, labels: Sequence[int], stage: str, *, to_fork: bool = False) -> Parcel:
     try:
-        return pack((as_columns(block), labels))
+        return pack((as_columns(block), labels), to_fork=to_fork)
     except Exception as error:
         raise WorkerError(
             f'An input of {stage} cannot be pickled for worker processes ({error}). Use executor="thread".'
@@ -101,7 +105,7 @@ def _up_to_unpicklable(block: Block, failures: list[tuple[int, Any]]) -> tuple[B
     elements = block.elements()
     for good, element in enumerate(elements):
         try:
-            dumps_for_worker(element)
+            dumps_for_worker(element, to_parent=True)
         except Exception as error:
             row = good
             for failed, _ in failures:

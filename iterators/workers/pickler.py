@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import pickle
 import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from multiprocessing.context import get_spawning_popen
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from feedline.formats.pickling import pickler_class
+from feedline.iterators.workers.sharing import reduce_shared
 
 # In a worker: the classes that came by value with a job, and the ids by which cloudpickle knows them.
 _parents_classes: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+# Classes that a parent and its forked worker both have, at the same address.
+_by_address: WeakValueDictionary[int, type] = WeakValueDictionary()
+in_forked_worker = False
 
 
 def dumps_for_worker(
-    value: Any, buffer_callback: Callable[[Any], bool] | None = None, *, to_parent: bool = False
+    value: Any, buffer_callback: Callable[[Any], bool] | None = None, *, to_parent: bool = False, to_fork: bool = False
 ) -> bytes:
     file = io.BytesIO()
     pickler = _worker_pickler()(file, protocol=5, buffer_callback=buffer_callback)
-    pickler.to_parent = to_parent
+    pickler.to_parent, pickler.to_fork, pickler.shares = to_parent, to_fork, get_spawning_popen() is not None
     # What is mapped again is read-only, and a result may be changed by its receiver.
     pickler.views_by_path = not to_parent
     pickler.dump(value)
@@ -61,15 +67,45 @@ def _own_class(identity: str) -> Any:
 
 
 @cache
+def _is_inherited(kind: type) -> bool:
+    """A forked worker froze what it inherited, which the collector then does not list."""
+    return not any(made_here is kind for made_here in gc.get_objects())
+
+
+def _class_at(address: int, name: str) -> type:
+    if address not in _by_address:
+        pending = [object]
+        seen = set()
+        while pending:
+            if id(kind := pending.pop()) not in seen:
+                seen.add(id(kind))
+                pending += type.__subclasses__(kind)
+                if id(kind) == address:
+                    _by_address[address] = kind
+    if (found := _by_address.get(address)) is None or found.__qualname__ != name:
+        raise pickle.UnpicklingError(f"The class {name} is not in both processes. Define it before the workers start.")
+    return found
+
+
+@cache
 def _worker_pickler() -> Any:
     class Pickler(pickler_class()):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             kind = type(value)
+            if self.shares and (shared := reduce_shared(value)) is not None:
+                return shared
             if kind.__name__ == "Tensor" and kind.__module__ == "torch":
                 return _tensor_as_array(value)
-            if self.to_parent and isinstance(value, type) and value in _parents_classes:
+            if not isinstance(value, type):
+                return super().reducer_override(value)
+            if self.to_parent and value in _parents_classes:
                 return (_own_class, (_parents_classes[value],))
-            return super().reducer_override(value)
+            by_value = super().reducer_override(value)
+            if by_value is not NotImplemented and (
+                self.to_fork or (self.to_parent and in_forked_worker and _is_inherited(value))
+            ):
+                return (_class_at, (id(value), value.__qualname__))
+            return by_value
 
     return Pickler
 

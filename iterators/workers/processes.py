@@ -1,20 +1,19 @@
-"""Worker processes: fresh interpreters, each on its own socket, kept warm for a short while between streams.
+"""Worker processes, each on its own socket. Those started here are fresh interpreters, kept warm between streams.
 
-They are never forked, so threads in the parent cannot deadlock them, and they do not import `__main__`, so scripts
-need no guard. They put nothing in /dev/shm, which the pools of `multiprocessing` and loky both do.
+Threads in the parent cannot deadlock them, and they do not import `__main__`, so scripts need no guard. They put
+nothing in /dev/shm, which the pools of `multiprocessing` and loky both do.
 """
 
 from __future__ import annotations
 
 import atexit
-import hashlib
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
@@ -26,7 +25,7 @@ from feedline.formats.errors import WorkerError
 from feedline.iterators.runtime.cancellation import Cancelled, Scope
 from feedline.iterators.runtime.interrupts import Registry
 from feedline.iterators.runtime.transforms import Result
-from feedline.iterators.workers.channel import Broadcast, connected_pair, receive, send
+from feedline.iterators.workers.channel import Broadcast, PackedJob, connected_pair, receive, send
 from feedline.iterators.workers.messages import Parcel, pack, pack_task, unpack_error, unpack_result
 from feedline.iterators.workers.worker_main import IDLE_SECONDS
 
@@ -39,10 +38,16 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _SIGNALS = {member.value: member.name for member in signal.Signals}
 _END_OF_JOB = Parcel(b"", [])
 _CHANGE_OF_JOB = Parcel(b"", [b"."])
+# A job is not pickled unless a fresh worker needs it.
+JobToSend = Callable[[], Broadcast]
 
 
 class _Died(Exception):
     pass
+
+
+class _Unfit(Exception):
+    """The task failed because of how its worker was started."""
 
 
 def _surroundings() -> Any:
@@ -62,38 +67,53 @@ def _module_specs() -> dict[str, object]:
     return {name: ModuleType.__getattribute__(module, "__dict__").get("__spec__") for name, module in modules}
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self.surroundings = _, path, environment = _surroundings()
-        self.specs, self.idle_since = _module_specs(), 0.0
-        self.job: Broadcast | None = None
-        self.connection, theirs = connected_pair()
-        their_lifeline, lifeline = os.pipe()
-        self._lifeline = os.fdopen(lifeline, "wb", 0)
-        _all_workers.add(self)
-        with theirs, os.fdopen(their_lifeline, "rb", 0):
-            descriptors = (theirs.fileno(), their_lifeline)
-            # In a session of its own, it does not see the terminal's Ctrl-C, which is the parent's to handle.
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *map(str, descriptors), *path],
-                stdin=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                env=environment,
-                start_new_session=True,
-            )
+class Worker:
+    """`start` is given the descriptors of the worker's ends of its socket and its lifeline, and returns a `Popen`."""
 
-    def call(self, parcel: Parcel, job: Broadcast | None = None) -> Parcel:
+    forked = False
+    job: JobToSend | None = None
+
+    def __init__(self, start: Callable[[int, int], Any]) -> None:
+        with _starting:
+            self.connection, theirs = connected_pair()
+            their_lifeline, lifeline = os.pipe()
+            self._lifeline = os.fdopen(lifeline, "wb", 0)
+            _all_workers.add(self)
+            try:
+                with theirs, os.fdopen(their_lifeline, "rb", 0):
+                    self.process = start(theirs.fileno(), their_lifeline)
+            except BaseException:
+                self.disconnect()
+                raise
+
+    def is_unfit(self, result: Result) -> bool:
+        """Whether another kind of worker should run the task again."""
+        return False
+
+    def retire(self) -> None:
+        """Ends its job."""
+        try:
+            send(self.connection, _END_OF_JOB)
+        except OSError:
+            self.stop()
+        else:
+            self.job = None
+            self._rest()
+
+    def call(self, parcel: Parcel, job: JobToSend | None = None) -> Parcel:
+        packed = None if job is None or self.forked else job()
         try:
             if job is not None:
                 if self.job is not None:
                     send(self.connection, _CHANGE_OF_JOB)
                 self.job = job
-                job.send(self.connection)
+            if packed is not None:
+                packed.send(self.connection)
             send(self.connection, parcel)
             return receive(self.connection)
         except (EOFError, OSError, ValueError):
             self.stop()
-            code = self.process.returncode
+            code = self.process.returncode or 0
             raise _Died(f"exit code {code}" if code >= 0 else f"signal {_SIGNALS.get(-code, -code)}") from None
 
     def kill(self) -> None:
@@ -101,6 +121,8 @@ class _Worker:
         if self.process.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
+            # Just after a fork it has no group of its own.
+            self.process.kill()
 
     def stop(self) -> None:
         self.kill()
@@ -111,12 +133,42 @@ class _Worker:
         self.connection.close()
         self._lifeline.close()
 
+    def _rest(self) -> None:
+        raise NotImplementedError
 
-_all_workers: Registry[_Worker] = Registry()
-_warm: list[_Worker] = []
+
+class _FreshWorker(Worker):
+    def __init__(self) -> None:
+        self.surroundings, self.specs, self.idle_since = _surroundings(), _module_specs(), 0.0
+        super().__init__(self._start)
+
+    def _start(self, *descriptors: int) -> subprocess.Popen[bytes]:
+        _, path, environment = self.surroundings
+        # In a session of its own, it does not see the terminal's Ctrl-C, which is the parent's to handle.
+        return subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, *map(str, descriptors), *path],
+            stdin=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            env=environment,
+            start_new_session=True,
+        )
+
+    def _rest(self) -> None:
+        self.idle_since = time.monotonic()
+        _warm.append(self)
 
 
-def _take_warm() -> _Worker | None:
+_all_workers: Registry[Worker] = Registry()
+_warm: list[_FreshWorker] = []
+# One at a time, or a forked worker would hold another's ends open, and hide its death.
+_starting = threading.RLock()
+
+
+def fresh_worker() -> Worker:
+    return _take_warm() or _FreshWorker()
+
+
+def _take_warm() -> _FreshWorker | None:
     surroundings, specs = _surroundings(), _module_specs()
     while True:
         try:
@@ -138,9 +190,11 @@ def stop_warm_workers() -> None:
 
 
 def _disown_after_fork() -> None:
+    global _starting
+    _starting = threading.RLock()
     for worker in _all_workers:
         worker.disconnect()
-        # Another thread may have been starting it.
+        # It may have been starting.
         if hasattr(worker, "process"):
             worker.process.returncode = 0
     _warm.clear()
@@ -152,23 +206,28 @@ os.register_at_fork(after_in_child=_disown_after_fork)
 class _Processes:
     """Workers, which are started when a thread finds none free, and let go when `scope` is cancelled."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, scope: Scope, launch: Callable[[], Worker] = fresh_worker) -> None:
+        self._scope, self._launch = scope, launch
         self._lock = threading.RLock()
-        self._free: list[_Worker] = []
-        self._busy: set[_Worker] = set()
+        self._free: list[Worker] = []
+        self._busy: set[Worker] = set()
         scope.listen(self._release)
 
     @contextmanager
-    def claim(self, job: Broadcast) -> Iterator[_Worker]:
+    def claim(self, job: JobToSend) -> Iterator[Worker]:
         """A worker, with `job` if any has. It is stopped if anything goes wrong: its socket may be in any state."""
         with self._lock:
             if self._scope.cancelled:
                 raise Cancelled
             self._free.sort(key=lambda free: free.job is job)
-            worker = self._free.pop() if self._free else _take_warm() or _Worker()
+            worker = self._free.pop() if self._free else None
+        # Without the lock, since it may wait for the thread that cancels.
+        worker = worker or self._launch()
+        with self._lock:
             self._busy.add(worker)
         try:
+            if self._scope.cancelled:
+                raise Cancelled
             yield worker
         except BaseException:
             with self._lock:
@@ -187,14 +246,7 @@ class _Processes:
             for worker in self._busy:
                 worker.kill()
             while self._free:
-                worker = self._free.pop()
-                try:
-                    send(worker.connection, _END_OF_JOB)
-                except OSError:
-                    worker.stop()
-                else:
-                    worker.job, worker.idle_since = None, time.monotonic()
-                    _warm.append(worker)
+                self._free.pop().retire()
 
 
 class SharedProcesses(_Processes):
@@ -205,13 +257,12 @@ class SharedProcesses(_Processes):
         self._stage, self._lanes = stage, lanes
         self._backends: WeakValueDictionary[bytes, ProcessBackend] = WeakValueDictionary()
 
-    def backend_for(self, job: Parcel) -> ProcessBackend:
-        hashed = hashlib.sha256(job.pickled)
-        for buffer in job.buffers:
-            hashed.update(buffer)
+    def backend_for(self, job: PackedJob) -> ProcessBackend:
+        token = job.digest()
         with self._lock:
-            if (backend := self._backends.get(token := hashed.digest())) is None:
-                backend = ProcessBackend(self._scope, Broadcast(job), self._stage, shared=(self, token, self._lanes))
+            if (backend := self._backends.get(token)) is None:
+                packed = Broadcast(job)
+                backend = ProcessBackend(self._scope, lambda: packed, self._stage, shared=(self, token, self._lanes))
                 self._backends[token] = backend
             return backend
 
@@ -226,16 +277,19 @@ class ProcessBackend:
     def __init__(
         self,
         scope: Scope,
-        job: Broadcast,
+        job: JobToSend,
         stage: str,
         number: int = 0,
         *,
         retries: bool = True,
+        launch: Callable[[], Worker] = fresh_worker,
         shared: tuple[_Processes, bytes, int] | None = None,
     ) -> None:
         self._job, self._stage, self._retries = job, stage, retries
-        self._processes, token, kept = shared or (_Processes(scope), b"", 1)
+        self._processes, token, kept = shared or (_Processes(scope, launch), b"", 1)
         self._greeting = (number, token, kept)
+        # Whether a worker is being started, or is loading the job.
+        self.loading = False
 
     def start(self) -> None:
         """Has a worker load the job now. If that fails, `run` will try again and report it."""
@@ -278,14 +332,18 @@ class ProcessBackend:
         )
 
     def _attempt(self, block: Block, labels: Sequence[int]) -> Result:
-        task = pack_task(block, labels, self._stage)
-        with self._worker() as worker:
-            reply = worker.call(task)
-        return unpack_result(reply, self._stage)
+        while True:
+            with suppress(_Unfit), self._worker() as worker:
+                reply = worker.call(pack_task(block, labels, self._stage, to_fork=worker.forked))
+                result = unpack_result(reply, self._stage)
+                if worker.is_unfit(result):
+                    raise _Unfit
+                return result
 
     @contextmanager
-    def _worker(self) -> Iterator[_Worker]:
+    def _worker(self) -> Iterator[Worker]:
         """A worker that has the job."""
+        self.loading = True
         with self._processes.claim(self._job) as worker:
             if worker.job is not self._job and (refusal := worker.call(pack(self._greeting), self._job).unpack()):
                 error = unpack_error(refusal)
@@ -293,4 +351,5 @@ class ProcessBackend:
                     f"A worker process could not load the function of {self._stage}: {error!r}. "
                     "What it refers to must be importable from sys.path."
                 ) from error
+            self.loading = False
             yield worker

@@ -9,7 +9,8 @@ from __future__ import annotations
 import time
 from collections import deque
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from math import inf
 from typing import NamedTuple
 from weakref import finalize
 
@@ -21,9 +22,10 @@ from feedline.iterators.runtime.cancellation import Cancelled, Scope
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Chunk, Stream
 from feedline.iterators.runtime.transforms import Job, Result
-from feedline.iterators.workers.channel import Broadcast
-from feedline.iterators.workers.messages import pack_job
-from feedline.iterators.workers.processes import ProcessBackend
+from feedline.iterators.workers.channel import Broadcast, PackedJob
+from feedline.iterators.workers.fork_safety import ForkPolicy
+from feedline.iterators.workers.forking import Forker
+from feedline.iterators.workers.processes import ProcessBackend, fresh_worker
 from feedline.iterators.workers.threads import Task, ThreadPool
 
 _TASK_SECONDS = 0.025
@@ -33,6 +35,9 @@ _ADVICE = "That includes the dataset. Open its files, locks and connections on f
 _GRACE_SECONDS = 0.2
 # One that is still importing gets longer if another is up, since the next epoch would have to wait for it anyway.
 _STRAGGLER_SECONDS = 2.0
+# A forked one gets longer too: killed, it would never release a lock that it shares with the program.
+_FORKED_GRACE_SECONDS = 1.0
+_ERRAND_SECONDS = 0.05
 
 
 class WorkerTimeout(WorkerError, RuntimeError):
@@ -51,27 +56,50 @@ class Crew:
     timeout: float | None = None
     # How many elements each worker may be ahead. With None, tasks are sized by measured time.
     ahead: int | None = None
+    # With None, the workers are fresh interpreters.
+    forking: ForkPolicy | None = None
 
     def __post_init__(self) -> None:
         self.pacer = Pacer(_TASK_SECONDS)
         self._scope: Scope | None = None
         self._members: list[_Member] = []
+        self._forker: Forker | None = None
 
     def start(self) -> list[_Member]:
         if self._scope is None or self._scope.cancelled:
-            job, scope = Broadcast(pack_job(self.job, self.stage, _ADVICE)), Scope()
-            self._scope = scope
-            backends = [ProcessBackend(scope, job, self.stage, n, retries=self.retries) for n in range(self.size)]
-            self._members = [_Member(scope, backend) for backend in backends]
-            scope.listen(job.close)
+            self._scope = scope = Scope()
+            self._members, self._forker = [], None
+            try:
+                packed = cache(partial(_packed, scope, self.job, self.stage))
+                if self.forking is not None and self.forking.allows():
+                    self._forker = Forker(scope, self.job, self.forking, packed)
+                    self._forker.fork_ahead(self.size)
+                else:
+                    packed()
+                launch = self._forker or fresh_worker
+                for number in range(self.size):
+                    backend = ProcessBackend(scope, packed, self.stage, number, retries=self.retries, launch=launch)
+                    self._members.append(_Member(scope, backend))
+            except BaseException:
+                scope.cancel()
+                raise
+            finally:
+                if self._forker is not None:
+                    scope.listen(self._forker.reap)
             finalize(self, scope.cancel)
         return self._members
+
+    def run_errands(self) -> None:
+        if (forker := self._forker) is not None:
+            forker.run_errands()
 
     def stop(self) -> None:
         scope, members, self._scope, self._members = self._scope, self._members, None, []
         if scope is not None:
             try:
-                if not scope.cancelled and any(member.started.finished.is_set() for member in members):
+                if not scope.cancelled and self._forker is not None:
+                    _wait_for([member.latest for member in members], _FORKED_GRACE_SECONDS)
+                elif not scope.cancelled and any(member.started.finished.is_set() for member in members):
                     _wait_for([member.started for member in members], _STRAGGLER_SECONDS)
                     _wait_for([member.latest for member in members], _GRACE_SECONDS)
             finally:
@@ -171,17 +199,19 @@ class Dealer:
         return member.latest
 
     def _wait(self, member: _Member, task: Task[Result | None]) -> None:
-        # The time that a process takes to start and import is not held against it.
-        for awaited, timeout in ((member.started, None), (task, self._crew.timeout)):
-            self._awaited = awaited
-            in_time = self._scope.cancelled or awaited.finished.wait(timeout)
-            self._awaited = None
-            if self._scope.cancelled:
-                raise Cancelled
-            if not in_time:
+        timeout, waited = self._crew.timeout or inf, 0.0
+        self._awaited = task
+        while not self._scope.cancelled and not task.finished.wait(step := min(_ERRAND_SECONDS, timeout - waited)):
+            self._crew.run_errands()
+            # The time that a process takes to start and import is not held against it.
+            waited = 0.0 if member.backend.loading or not member.started.finished.is_set() else waited + step
+            if waited >= timeout:
                 self._scope.cancel()
                 self._crew.stop()
                 raise WorkerTimeout(f"{self._crew.stage} timed out after {timeout} seconds of waiting for a worker")
+        self._awaited = None
+        if self._scope.cancelled:
+            raise Cancelled
 
     def _outcome(self, task: Task[Result | None]) -> tuple[list[object], Exception] | None:
         """A finished task's results, and the error that follows them if they are too few."""
@@ -201,6 +231,12 @@ class Dealer:
     def _wake(self) -> None:
         if (task := self._awaited) is not None:
             task.finished.set()
+
+
+def _packed(scope: Scope, job: Job, stage: str) -> Broadcast:
+    packed = Broadcast(PackedJob(job, stage, _ADVICE))
+    scope.listen(packed.close)
+    return packed
 
 
 def _wait_for(tasks: list[Task[Result | None]], seconds: float) -> None:

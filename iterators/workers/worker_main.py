@@ -1,4 +1,7 @@
-"""The program of a worker process: load a job, run its tasks until told to stop, and wait a while for another."""
+"""The program of a worker process: load a job, run its tasks until told to stop, and wait a while for another.
+
+A forked worker has its one job from the start.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,17 @@ import traceback
 from contextlib import ExitStack, suppress
 
 from feedline.iterators.runtime.transforms import Job
+from feedline.iterators.workers import pickler
 from feedline.iterators.workers.channel import receive, receive_broadcast, send
-from feedline.iterators.workers.messages import Parcel, load_job, pack, pack_error, pack_failure, run_task
+from feedline.iterators.workers.messages import (
+    Parcel,
+    load_job,
+    pack,
+    pack_error,
+    pack_failure,
+    reseed_globals,
+    run_task,
+)
 
 IDLE_SECONDS = 15.0
 # A worker that has been idle for this long frees what its last job left in reference cycles.
@@ -22,12 +34,7 @@ _TIDY_SECONDS = 1.0
 
 
 def serve(socket_descriptor: int, lifeline: int) -> None:
-    # Processes that the user's function starts must not keep these open after this one has died.
-    for descriptor in (socket_descriptor, lifeline):
-        os.set_inheritable(descriptor, False)
-    connection = socket.socket(fileno=socket_descriptor)
-    os.register_at_fork(after_in_child=connection.close)
-    _follow_parent(lifeline)
+    connection = _connect(socket_descriptor, lifeline)
     code = 0
     try:
         loaded: dict[bytes, Job] = {}
@@ -45,6 +52,28 @@ def serve(socket_descriptor: int, lifeline: int) -> None:
     os._exit(code)
 
 
+def serve_inherited(job: Job, socket_descriptor: int, lifeline: int) -> None:
+    connection = _connect(socket_descriptor, lifeline)
+    pickler.in_forked_worker = True
+    # These take the locks that every worker needs, so the parent learns at once if the fork left one held.
+    reseed_globals()
+    _flush()
+    with suppress(EOFError, OSError):
+        connection.sendall(b".")
+        _run_tasks(connection, job, receive(connection).unpack()[0])
+
+
+def _connect(socket_descriptor: int, lifeline: int) -> socket.socket:
+    # Processes that the user's function starts must not keep these open after this one has died.
+    for descriptor in (socket_descriptor, lifeline):
+        os.set_inheritable(descriptor, False)
+    connection = socket.socket(fileno=socket_descriptor)
+    connection.settimeout(None)
+    os.register_at_fork(after_in_child=connection.close)
+    _follow_parent(lifeline)
+    return connection
+
+
 def _job_is_coming(connection: socket.socket) -> bool:
     try:
         connection.settimeout(_TIDY_SECONDS)
@@ -58,10 +87,7 @@ def _job_is_coming(connection: socket.socket) -> bool:
 
 
 def _serve_job(connection: socket.socket, loaded: dict[bytes, Job]) -> bool:
-    """A transform may have `in_worker(number)`, a context manager that is open while this worker has the job.
-
-    Returns whether the job may come back, as when lanes with jobs of their own share this worker.
-    """
+    """Returns whether the job may come back, as when lanes with jobs of their own share this worker."""
     packed, (number, token, kept) = receive_broadcast(connection), receive(connection).unpack()
     try:
         job = loaded[token] = loaded.pop(token) if token in loaded else load_job(packed)
@@ -71,6 +97,11 @@ def _serve_job(connection: socket.socket, loaded: dict[bytes, Job]) -> bool:
     for stale in list(loaded)[:-kept]:
         del loaded[stale]
     del packed
+    return _run_tasks(connection, job, number)
+
+
+def _run_tasks(connection: socket.socket, job: Job, number: int) -> bool:
+    """A transform may have `in_worker(number)`, a context manager that is open while this worker has the job."""
     send(connection, pack(None))
     with ExitStack() as stack:
         stack.callback(_put_back, os.getcwd(), dict(os.environ))

@@ -416,9 +416,8 @@ def test_it_stands_in_for_torchs_class():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"in_order": False}, "in_order"),
         ({"pin_memory_device": "cuda"}, "pin_memory_device"),
-        ({"num_workers": 1, "multiprocessing_context": "fork"}, "fork"),
+        ({"dataset": fl.Dataset.range(3), "num_workers": 1, "multiprocessing_context": "fork"}, "fork"),
         ({"multiprocessing_context": "spawn"}, "multiprocessing_context"),
         ({"timeout": 1}, "timeout"),
         ({"num_workers": 1, "timeout": -1}, "timeout"),
