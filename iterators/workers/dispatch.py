@@ -18,7 +18,7 @@ from feedline.iterators.plans.parallelism import SERIAL, Parallelism, usable_cor
 from feedline.iterators.plans.prose import describe
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
-from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.pacing import MAX_ROWS, Pacer
 from feedline.iterators.runtime.stream import Chunk, Stream
 from feedline.iterators.runtime.transforms import Job, Result, Transform
 from feedline.iterators.workers.autotune import ThreadTuner
@@ -123,7 +123,7 @@ class Dispatcher:
 
     def _next_whole(self, upstream: Stream, limit: int) -> tuple[Chunk, Result] | None:
         if self._pool is not None and (width := self._workers.resized()):
-            self._read_ahead(self._pool, upstream, width)
+            self._read_ahead(self._pool, upstream, width, limit)
         if self._pool is not None and self._in_flight:
             chunk, task = self._in_flight.popleft()
             return chunk, self._collect(self._pool, chunk.block, task)
@@ -171,7 +171,9 @@ class Dispatcher:
         block, mark = reader.take(count)
         return Chunk(block, start, start + count, mark)
 
-    def _read_ahead(self, pool: ThreadPool[Result], upstream: Stream, width: int) -> None:
+    def _read_ahead(self, pool: ThreadPool[Result], upstream: Stream, width: int, limit: int) -> None:
+        # What every lane has under way at the end of a run is wasted, so theirs is a small part of what they have done.
+        most = MAX_ROWS if self._lanes == 1 else max(limit // 2, upstream.position // 64, 1)
         least = 1 if self._automatic else -(-width // self._lanes)
         affordable = max(self._byte_budget // self._task_bytes, least)
         deadline = perf_counter() + _READ_AHEAD_SECONDS
@@ -180,7 +182,7 @@ class Dispatcher:
                 if self._in_flight[0][1].finished.is_set():
                     return
             try:
-                chunk = self._read(upstream, self._pacer.rows)
+                chunk = self._read(upstream, min(self._pacer.rows, most))
             except Exception:
                 return
             if chunk is None:
