@@ -28,8 +28,10 @@ from feedline._dataset import Dataset
 from feedline._loader import loader as _loader
 from feedline._loader.fetch import Fetch
 from feedline._loader.order import Order, checked_order
+from feedline._loader.own_state import is_stateful
 from feedline._loader.samplers import SamplerState
 from feedline._loader.torch_collate import (
+    SampleLoader,
     collate_tensors,
     gather_tensors,
     has_custom_rules,
@@ -261,7 +263,9 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
             return None
         if holds_only_tensors(self.dataset):
             return gather_tensors
-        return None if getattr(self.dataset, "__getitems__", None) else load_and_collate
+        if getattr(self.dataset, "__getitems__", None):
+            return None
+        return load_and_collate if is_stateful(self.dataset) else SampleLoader()
 
     def _draw_order_seed(self) -> int:
         drawn = self._stand_in.order_seed if isinstance(self._stand_in, OrderSampler) else None

@@ -10,7 +10,16 @@ from itertools import islice
 from typing import Any
 
 from feedline._loader.global_generators import globals_kept, seed_globals
-from feedline._loader.own_state import Note, Noted, Notes, has_state, is_stateful, put_back, snapshot
+from feedline._loader.own_state import (
+    Note,
+    Noted,
+    Notes,
+    forget_loaded_place,
+    has_state,
+    is_stateful,
+    put_back,
+    snapshot,
+)
 from feedline._loader.samplers import checksum_of
 from feedline.formats.columns.batching import dense_batches, make_batches
 from feedline.formats.columns.blocks import Block, ListBlock
@@ -30,6 +39,10 @@ class Turn(Enum):
     """What a worker gives in place of a batch once its copy of an iterable dataset has ended."""
 
     PASSED = 0
+
+
+class LoadAgain(Exception):
+    """From a shortcut that has found it cannot vouch for its samples, and will be more careful from now on."""
 
 
 @dataclass(slots=True)
@@ -153,7 +166,9 @@ class FetchByIndex(Fetch):
         if not self.batched:
             return self.collate(secured([dataset[indices]]))
         if self.shortcut is not None:
-            return self.shortcut(dataset, indices)
+            with suppress(LoadAgain):
+                return self.shortcut(dataset, indices)
+            return self._batch(epoch, number, indices)
         if get_many := getattr(dataset, "__getitems__", None):
             return self.collate(secured([get_many(indices)]))
         return self.collate(samples_at(dataset, indices))
@@ -223,6 +238,8 @@ class FetchInTurn(Fetch):
         self._ended, self._failures = note.ended, dict(note.failures)
         if self._next_turn == number or note.ended:
             put_back(self.dataset, note.dataset)
+            if self.restored_at is not None:
+                forget_loaded_place(self.dataset)
             self._next_turn = number
             return
         try:

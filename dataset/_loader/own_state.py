@@ -42,6 +42,12 @@ def put_back(value: Any, saved: Snapshot) -> None:
         raise CheckpointError(f"{type(value).__name__} could not load its own state: {error!r}") from error
 
 
+def forget_loaded_place(dataset: Any) -> None:
+    """A Hugging Face stream would begin every later pass at the place that it was given, until `set_epoch`."""
+    if getattr(dataset, "_starting_state_dict", None) is not None:
+        dataset._starting_state_dict = None
+
+
 def has_state(value: Any, saved: Snapshot) -> bool:
     try:
         return bool(_encoded(snapshot(value), "") == _encoded(saved, ""))

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import Subset, TensorDataset
 from torch.utils.data._utils import collate as torch_collate
 
-from feedline._loader.fetch import samples_at
+from feedline._loader.fetch import LoadAgain, samples_at
 from feedline.iterators.runtime.aliasing import secured
 
 _DTYPES = frozenset(map(np.dtype, "? u1 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
@@ -37,15 +38,15 @@ def collate_tensors(samples: Sequence[Any]) -> Any:
     return _default_collate(samples) if batch is None else batch
 
 
-def _collated(samples: list[Any] | tuple[Any, ...]) -> Any:
+def _collated(samples: list[Any] | tuple[Any, ...], collate: Callable[[Any], Any] = collate_tensors) -> Any:
     first = samples[0]
     kind = type(first)
     if kind is torch.Tensor:
         return torch.stack(samples) if first.layout is torch.strided and not first.is_nested else None
     if kind is tuple or kind is list:
-        return [collate_tensors(column) for column in zip(*samples, strict=True)]
+        return [collate(column) for column in zip(*samples, strict=True)]
     if kind is dict:
-        return {key: collate_tensors([sample[key] for sample in samples]) for key in first}
+        return {key: collate([sample[key] for sample in samples]) for key in first}
     if kind is str or kind is bytes:
         return samples
     if len(set(map(type, samples))) > 1:
@@ -57,7 +58,63 @@ def _collated(samples: list[Any] | tuple[Any, ...]) -> Any:
     return None
 
 
-def load_and_collate(dataset: Any, indices: Any) -> Any:
+class SampleLoader:
+    """`load_and_collate`, without a copy of each small tensor where the dataset shows that it reuses no buffer.
+
+    Those copies would take longer than all the rest. The first batch is made with them, and compared with what the
+    dataset returned. In each later one, no two samples may have one address.
+    """
+
+    def __init__(self) -> None:
+        self._is_trusted: bool | None = None
+
+    def __call__(self, dataset: Any, indices: Any) -> Any:
+        if self._is_trusted is False or not _all_differ(indices):
+            return load_and_collate(dataset, indices)
+        if self._is_trusted is None:
+            return self._first_batch(dataset, indices)
+        samples = [dataset[index] for index in indices]
+        try:
+            return _collate_separate(samples)
+        except Exception:
+            self._is_trusted = False
+            raise LoadAgain from None
+
+    def _first_batch(self, dataset: Any, indices: list[int]) -> Any:
+        self._is_trusted, originals = False, [dataset[indices[0]]]
+        leaves = tree_leaves(originals[0])
+        if any(map(_is_large, leaves)) or not any(type(leaf) is torch.Tensor for leaf in leaves):
+            del leaves
+            return load_and_collate(dataset, indices, originals)
+        copies = [secured([originals[0]])]
+        for index in indices[1:]:
+            originals.append(dataset[index])
+            copies.append(secured([originals[-1]]))
+        batch = collate_tensors(copies)
+        with suppress(Exception):
+            pairs = zip(tree_leaves(batch), tree_leaves(_collate_separate(originals)), strict=True)
+            self._is_trusted = all(ours.equal(theirs) for ours, theirs in pairs if type(ours) is torch.Tensor)
+        return batch
+
+
+def _all_differ(indices: Any) -> bool:
+    try:
+        return type(indices) is list and 0 < len(set(indices)) == len(indices)
+    except TypeError:
+        return False
+
+
+def _collate_separate(samples: list[Any] | tuple[Any, ...]) -> Any:
+    """For samples of tensors and scalars in which no field is at one address twice. Any others raise."""
+    kind = type(samples[0])
+    address: Any = torch.Tensor.data_ptr if kind is torch.Tensor else id if kind is list or kind is dict else None
+    shared = address is not None and len(set(map(address, samples))) < len(samples)
+    if shared or kind is np.ndarray or kind is np.memmap or (batch := _collated(samples, _collate_separate)) is None:
+        raise LoadAgain
+    return batch
+
+
+def load_and_collate(dataset: Any, indices: Any, boxed_first: list[Any] | None = None) -> Any:
     """Copies each large field into the batch as its sample is loaded, and lets go of it.
 
     Its memory then serves the next sample, still in the cache. A whole batch of samples would be returned to the
@@ -65,7 +122,7 @@ def load_and_collate(dataset: Any, indices: Any) -> Any:
     """
     if type(indices) is not list or not indices:
         return collate_tensors(samples_at(dataset, indices))
-    first = secured([dataset[indices[0]]])
+    first = secured(boxed_first or [dataset[indices[0]]])
     kind = type(first)
     bare = kind is not tuple and kind is not list and kind is not dict
     fields = [(0, first)] if bare else first.items() if kind is dict else enumerate(first)

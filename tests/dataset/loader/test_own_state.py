@@ -140,6 +140,17 @@ def test_a_worker_that_has_made_no_batch_starts_from_the_original_and_its_init(c
     assert lists(restored(again, first.state_dict())) == lists(batches)
 
 
+@pytest.mark.parametrize("count", [1, 3, None])
+def test_a_hugging_face_stream_gives_whole_epochs_after_the_restored_one(count, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    table = pytest.importorskip("datasets").Dataset.from_dict({"x": range(6)})
+    loader, again = (DataLoader(table.to_iterable_dataset(2), 2, collate_fn=list) for _ in range(2))
+    head = list(islice(loader, count))
+    restored(again, loader.state_dict())
+    whole = [list(table)[start : start + 2] for start in (0, 2, 4)]
+    assert head + (list(again) if count else []) == whole == list(again)
+
+
 def test_a_state_may_hold_tensors_sets_and_deques():
     dataset, other = Counting(), Counting()
     dataset.more = (torch.Generator().get_state(), {1, "a"}, deque([2], 3), 1 << 100)

@@ -187,6 +187,24 @@ def test_large_fields_collate_as_in_torch_even_where_samples_disagree(wrap):
             assert outcome(DataLoader, samples) == outcome(data.DataLoader, samples)
 
 
+@pytest.mark.parametrize("start", [0, 6, 13])
+@pytest.mark.parametrize("way", ["tensor", "array", "dict", "placeholder"])
+def test_a_dataset_that_begins_to_reuse_a_buffer_gives_the_right_batches_and_draws(way, start):
+    tensor, array, row, placeholder = torch.zeros(()), np.zeros((), np.float32), {}, torch.zeros(())
+
+    def item(index):
+        sample = {"x": torch.tensor(float(index)), "draw": torch.rand(()), "mask": torch.zeros(())}
+        if index < start:
+            return sample
+        array[...] = index
+        row.update(sample)
+        reused = {"tensor": {"x": tensor.fill_(index)}, "array": {"x": torch.from_numpy(array)}}
+        return row if way == "dict" else sample | reused.get(way, {"mask": placeholder})
+
+    fresh = Items(20, lambda index: {"x": torch.tensor(float(index)), "draw": torch.rand(()), "mask": torch.zeros(())})
+    assert plain(list(DataLoader(Items(20, item), 4, seed=0))) == plain(list(DataLoader(fresh, 4, seed=0)))
+
+
 SAMPLERS = {
     "list": lambda: {"sampler": [3, 1, 1, 8], "batch_size": 3},
     "random": lambda: {"sampler": data.RandomSampler(range(9)), "batch_size": 2},
