@@ -6,8 +6,11 @@ import operator
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from feedline._left_out import explain_what_is_left_out
+from feedline._operators.assert_cardinality import make_assert_cardinality
 from feedline._operators.batch import make_batch
 from feedline._operators.batch_by_size import make_batch_by_size
 from feedline._operators.bucket import make_bucket
@@ -25,8 +28,11 @@ from feedline._operators.map import make_map
 from feedline._operators.mix import make_mix
 from feedline._operators.order_checks import warn_if_replayed, warn_if_shards_go_uneven
 from feedline._operators.pack import make_pack
+from feedline._operators.pad_last_batch import make_pad_last_batch
 from feedline._operators.prefetch import make_prefetch
 from feedline._operators.random_map import make_random_map
+from feedline._operators.rebatch import make_rebatch
+from feedline._operators.rejection_resample import make_rejection_resample
 from feedline._operators.repeat import make_repeat
 from feedline._operators.sample_and_choose import Choose, make_sample
 from feedline._operators.scan import Scan
@@ -170,6 +176,17 @@ class Dataset(Described, Generic[T_co]):
         [[1, 5], [3, 7]]
         """
         return _dataset(build_or_defer("from_lanes", partial(make_lanes, make_lane), (), num_lanes))
+
+    @staticmethod
+    def from_huggingface(ds: Any) -> Dataset[Any]:
+        """The rows of a Hugging Face dataset, as in `from_huggingface(load_dataset(name, split="train"))`.
+
+        A `datasets.Dataset` is indexable, and is read as Arrow columns. An `IterableDataset` gets its epoch set, and is
+        restored by its own state, or by replay where that state would not be exact.
+        """
+        from feedline._sources.huggingface import make_huggingface
+
+        return _dataset(make_huggingface(ds))
 
     @staticmethod
     def list_files(
@@ -364,6 +381,26 @@ class Dataset(Described, Generic[T_co]):
         """Splits each element along the first axis of every leaf."""
         return self._with(Unbatch(self._plan))
 
+    def rebatch(
+        self, batch_size: Count | Sequence[int], drop_remainder: bool = False, *, name: str | None = None
+    ) -> Dataset[Any]:
+        """The rows of these batches, in batches of `batch_size`, or of several sizes in turn. A `Ragged` stays one.
+
+        >>> [batch.tolist() for batch in fl.Dataset.range(7).batch(4).rebatch([2, 1])]
+        [[0, 1], [2], [3, 4], [5], [6]]
+        """
+        return self._then("rebatch", make_rebatch, batch_size, drop_remainder)
+
+    def pad_last_batch(self, batch_size: Count) -> Dataset[tuple[Any, Any]]:
+        """Pairs of a batch of `batch_size` rows and a mask, which is False for the rows of zeros that fill it up.
+
+        After a stage that batches, such as `padded_batch`, it fills up those batches. Otherwise it batches first.
+
+        >>> [(batch.tolist(), mask.tolist()) for batch, mask in fl.Dataset.range(1, 4).pad_last_batch(2)]
+        [([1, 2], [True, True]), ([3, 0], [True, False])]
+        """
+        return self._then("pad_last_batch", make_pad_last_batch, batch_size)
+
     def pack(
         self,
         length: Count,
@@ -522,6 +559,33 @@ class Dataset(Described, Generic[T_co]):
         warn_if_shards_go_uneven(self._plan, "unique")
         return self._with(Unique(self._plan))
 
+    def rejection_resample(
+        self,
+        class_func: Callable[..., Any],
+        target_dist: Iterable[float],
+        initial_dist: Iterable[float] | None = None,
+        seed: Count | None = None,
+        *,
+        name: str | None = None,
+    ) -> Dataset[tuple[np.int64, T_co]]:
+        """Pairs `(class, element)`, with elements dropped at random so that the classes have the shares `target_dist`.
+
+        `class_func` gives a number from 0. `initial_dist` has the input's shares, and is estimated if it is None.
+
+        >>> even = fl.Dataset.range(10_000).rejection_resample(lambda x: int(x % 10 == 0), [0.5, 0.5], seed=0)
+        >>> round(float(np.mean([label for label, _ in even])), 1)
+        0.5
+        """
+        return self._then("rejection_resample", make_rejection_resample, class_func, target_dist, initial_dist, seed)
+
+    def assert_cardinality(self, n: Count) -> Dataset[T_co]:
+        """Declares that there are `n` elements, or `fl.INFINITE`. A pass that finds otherwise raises an error.
+
+        >>> len(fl.Dataset.range(10).filter(lambda x: x % 2).assert_cardinality(5))
+        5
+        """
+        return self._then("assert_cardinality", make_assert_cardinality, n)
+
     def split(
         self, fractions: Iterable[float], seed: Count = 0, *, key: Callable[..., Any] | None = None
     ) -> tuple[Dataset[T_co], ...]:
@@ -628,6 +692,19 @@ class Dataset(Described, Generic[T_co]):
                 raise not_the_end(error) from error
         return state  # type: ignore[no-any-return]
 
+    def get_single_element(self, *, name: str | None = None) -> T_co:
+        """The only element. None, or several, is an error.
+
+        >>> fl.Dataset.range(3).batch(8).get_single_element().tolist()
+        [0, 1, 2]
+        """
+        with self._elements() as elements:
+            found = list(islice(elements, 2))
+        if len(found) != 1:
+            problem = "has more. For the first, use take(1)" if found else "is empty"
+            raise InvalidArgumentError(f"get_single_element needs exactly one element, and the dataset {problem}.")
+        return found[0]
+
     def as_reader(self) -> Callable[[], Iterator[T_co]]:
         """A PaddlePaddle-style reader: each call starts the next epoch."""
         from feedline.reader._conversion import reader_of
@@ -709,6 +786,9 @@ class Dataset(Described, Generic[T_co]):
     def _elements(self) -> Iterator[T_co]:
         """An iterator for the library's own passes, which are not the user replaying an epoch."""
         return OneShotIterator(start_run(self._plan, self._epoch or 0))
+
+
+explain_what_is_left_out(Dataset)
 
 
 def group_by_window(

@@ -13,7 +13,8 @@ LAYERS = {
     "formats": "errors arguments _native kernels columns pickling storage records example images * csv",
     "iterators": "runtime plans checkpoints workers stages *",
     "dataset": (
-        "_wording _operators _sources _explain _dataset _files _loader _profile reader * integrations _cli __main__"
+        "_wording _operators _sources _explain _left_out _dataset _files _loader _profile reader * "
+        "integrations _cli __main__"
     ),
 }
 ORDER = [(folder, part) for folder, parts in LAYERS.items() for part in parts.split()]

@@ -28,9 +28,9 @@ class Unbatch(Operator):
         return count if count in (0, INFINITE) else UNKNOWN
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return Expanding(context, self, cursor, _unbatched)
+        return Expanding(context, self, cursor, unbatched)
 
 
-def _unbatched(batches: Block) -> Expansion:
-    blocks = [rows_of(batch, "unbatch") for batch in batches.elements()]
+def unbatched(batches: Block, call: str = "unbatch") -> Expansion:
+    blocks = [rows_of(batch, call) for batch in batches.elements()]
     return join_results(blocks), list(map(len, blocks))

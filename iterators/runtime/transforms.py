@@ -140,6 +140,17 @@ def call_each(function: Callable[..., Any], elements: Iterable[Any], *, lends: b
     return ListBlock(results), None
 
 
+def call_directly(function: Callable[[Any], Any], block: Block, labels: Sequence[int]) -> Outcome:
+    """A transform for a function of our own, which takes the element whole and keeps nothing that it returns."""
+    results: list[Any] = []
+    try:
+        for element in block.elements():
+            results.append(function(element))
+    except Exception as error:
+        return ListBlock(results), error
+    return ListBlock(results), None
+
+
 def _call_on_scalars(function: Callable[[Any], Any], elements: Iterable[Any]) -> Outcome:
     """`call_each` for the lightest maps, where each step of the loop shows."""
     results: list[Any] = []

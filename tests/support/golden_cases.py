@@ -167,6 +167,12 @@ DATASETS = {
     "unique": lambda: numbers().map(lambda x: x // 2).unique(),
     "group_by_window": lambda: numbers().group_by_window(lambda x: x % 3, lambda _, group: group.batch(2), 4),
     "bucket_by_sequence_length": lambda: rows().bucket_by_sequence_length(len, [3], [3, 2]),
+    "rebatch": lambda: rows().ragged_batch(4).rebatch([3, 2]),
+    "pad_last_batch": lambda: numbers().pad_last_batch(3),
+    "get_single_element": lambda: numbers().map(lambda x: Dataset.range(x + 1).batch(50).get_single_element()),
+    "rejection_resample": lambda: numbers().rejection_resample(lambda x: x % 2, [0.4, 0.6], seed=2),
+    "resampling known shares": lambda: numbers().rejection_resample(lambda x: x % 2, [0.4, 0.6], [0.5, 0.5], seed=2),
+    "assert_cardinality": lambda: numbers().assert_cardinality(34),
     "pack": lambda: rows().pack(7),
     "pack whole": lambda: rows().pack(3, split=False, window=7, too_long="split"),
     "batch_by_size": lambda: rows().batch_by_size(8, window=7, multiple_of=2),
@@ -198,6 +204,13 @@ DATASETS = {
     "many features": lambda: fl.TFRecordDataset("data/examples.tfrecord").parse_example(many_features()),
     "repeat in children": lambda: numbers().flat_map(lambda x: fl.TextLineDataset("data/b.txt").repeat(2)),
     "padding values": lambda: rows().map(lambda row: {"a": row}).padded_batch(2, {"a": [5]}, {"a": -1}),
+}
+
+# Each takes a `datasets.Dataset`, so their states are stored and tested in tests/frameworks.
+HUGGING_FACE = {
+    "table": lambda table: Dataset.from_huggingface(table.shuffle(seed=1)).shuffle(seed=2),
+    "stream": lambda table: Dataset.from_huggingface(table.to_iterable_dataset(3)),
+    "replayed stream": lambda table: Dataset.from_huggingface(table.to_iterable_dataset(3).shuffle(1, buffer_size=4)),
 }
 
 

@@ -5,7 +5,7 @@ It shares only the hash functions with the library. Their values are pinned in t
 
 from bisect import bisect_right
 from collections import deque
-from itertools import accumulate, chain, count, islice, takewhile
+from itertools import accumulate, chain, count, cycle, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +65,11 @@ def run(pipeline, place=Place()):  # noqa: B008
         "scan": lambda: iter(list(accumulate(x, lambda total, v: (total + v) % 97, initial=a))[:-1]),
         "batch": lambda: map(checksum, groups(x, a, b)),
         "unbatch": lambda: (v for group in groups(x, a, b) for v in group),
+        "rebatch": lambda: map(checksum, _in_turn(x, b, c)),
+        "pad_last_batch": lambda: (checksum(_padded([g, [1] * len(g), [0] * a], 0)[:2]) for g in groups(x, a)),
+        "single": lambda: (checksum(range(v, v + a)) for v in x),
+        "resample": lambda: _resample(pipeline, x, place, [1, 3, 0]),
+        "assert_cardinality": lambda: islice(chain(x, range(a)), a),
         "padded_batch": lambda: (checksum(_padded(group, -1)) for group in groups(map(tokens, x), a)),
         "ragged_batch": lambda: (checksum(tokens(v)) for v in x),
         "pack": lambda: map(checksum, pack(map(tokens, x), a, b)),
@@ -205,6 +210,24 @@ def _buckets(values, sizes, max_wait):
     return (checksum(_padded(rows, 0)) for _, rows in found)
 
 
+def _in_turn(values, sizes, drop_remainder):
+    for size in cycle(sizes):
+        if (group := next(groups(values, size, drop_remainder), None)) is None:
+            return
+        yield group
+
+
+def _resample(pipeline, values, place, target):
+    seed, initial = pipeline[2:]
+    key = place.key(seed, "rejection_resample", _alike(pipeline, ["resample"], 2), _shards(pipeline))
+    counts = [10] * len(target)
+    for position, value in enumerate(values):
+        counts[value % 3] += 1
+        wanted = [share / found for share, found in zip(target, initial or counts, strict=True)]
+        if (draw(key, position) >> 11) * 2.0**-53 < wanted[value % 3] / max(wanted):
+            yield value % 3 + value
+
+
 def _repeat(pipeline, place, passes):
     inner = place._replace(repeats=place.repeats + 1)
     for number in passes:
@@ -311,6 +334,7 @@ def _labels(pipeline):
         "take",
         "take_while",
         "enumerate",
+        "single",
         "scan",
     )
     if source is None or name not in (*keeping, "skip", "shard"):

@@ -102,6 +102,11 @@ def _build(pipeline, folder, workers):
         "scan": lambda: ds.scan(a, lambda total, x: ((total + x) % 97, total)),
         "batch": lambda: ds.batch(a, b).map(checksum),
         "unbatch": lambda: ds.batch(a, b).unbatch(),
+        "rebatch": lambda: ds.batch(a).rebatch(b, c).map(checksum),
+        "pad_last_batch": lambda: ds.batch(a).pad_last_batch(a).map(lambda rows, mask: checksum([rows, mask])),
+        "single": lambda: ds.map(lambda x: D.range(x, x + a).batch(a).map(checksum).get_single_element()),
+        "resample": lambda: ds.rejection_resample(lambda x: x % 3, [1, 3, 0], b, a).map(lambda kind, x: kind + x),
+        "assert_cardinality": lambda: (ds + D.range(a)).take(a).assert_cardinality(a),
         "padded_batch": lambda: ds.map(tokens).padded_batch(a, padding_values=-1).map(checksum),
         "ragged_batch": lambda: ds.map(tokens).ragged_batch(a).unbatch().map(checksum),
         "pack": lambda: ds.map(tokens).pack(a, drop_remainder=b).map(row_checksum),
@@ -183,7 +188,7 @@ def order_varies(pipeline):
     name, source, *args = pipeline
     if source is None or name == "cache":
         return name == "files" and args[3]
-    here = name in ("permute", "sample", "lanes") or (name == "shuffle" and args[2]) or "shuffled" in args
+    here = name in ("permute", "resample", "sample", "lanes") or (name == "shuffle" and args[2]) or "shuffled" in args
     return here or order_varies(source) or any(order_varies(arg) for arg in args if isinstance(arg, tuple))
 
 
@@ -221,6 +226,11 @@ ARGUMENTS = {
     "scan": (small,),
     "batch": (size, flag),
     "unbatch": (size, flag),
+    "rebatch": (size, st.lists(size, min_size=1, max_size=3), flag),
+    "pad_last_batch": (size,),
+    "single": (size,),
+    "resample": (seed, st.sampled_from([None, [2, 1, 1]])),
+    "assert_cardinality": (st.integers(0, 30),),
     "padded_batch": (size,),
     "ragged_batch": (size,),
     "pack": (size, flag),

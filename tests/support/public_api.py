@@ -46,7 +46,7 @@ def members(cls):
         if isinstance(member, staticmethod | classmethod):
             member = getattr(cls, name)
         offered = inspect.isroutine(member) or isinstance(member, property | int)
-        if offered and (name in PROTOCOLS or not name.startswith("_")):
+        if offered and hasattr(cls, name) and (name in PROTOCOLS or not name.startswith("_")):
             yield name, member
 
 
