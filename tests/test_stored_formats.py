@@ -137,7 +137,7 @@ def test_they_are_rebuilt_once_the_data_has_changed(golden):
 def test_the_current_version_has_a_state_for_every_source_and_operator():
     assert {name for folder, name in STORED if folder.name == f"v{VERSION}"} == set(cases.PROGRAMS)
     makers = {name for name in fl.__all__ if name.endswith("Dataset")} - {"Dataset", "MapDataset"}
-    for name, method in inspect.getmembers(fl.Dataset, inspect.isroutine):
+    for name, method in inspect.getmembers(fl.Dataset, callable):
         if not name.startswith("_") and "Dataset[" in str(inspect.signature(method).return_annotation):
             makers.add(name)
     # These two have no cursor of their own.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -72,7 +72,7 @@ def _longer(missing: int, leaf: Any) -> Any:
     return np.concatenate([array, filler])
 
 
-def _blank(sample: Sequence[Any]) -> Any:
+def _blank(sample: Iterable[Any]) -> Any:
     return next((kind() for item in sample for kind in (str, bytes, int, float, list) if isinstance(item, kind)), None)
 
 

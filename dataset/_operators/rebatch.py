@@ -98,7 +98,7 @@ class _Rebatching(Stream):
 
 
 def make_rebatch(source: Node, batch_size: Any, drop_remainder: Any) -> Node:
-    is_several = isinstance(batch_size, Iterable) and getattr(batch_size, "ndim", 1)
+    is_several = isinstance(batch_size, Iterable) and getattr(batch_size, "shape", None) != ()
     sizes = tuple(integer("batch_size", size, 1) for size in (batch_size if is_several else [batch_size]))
     if not sizes:
         raise InvalidArgumentError("batch_size must be an integer, or a list of at least one")
