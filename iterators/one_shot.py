@@ -24,6 +24,12 @@ class OneShotIterator(Iterator[T_co]):
             sealer = self._sealer = Sealer(self._kind, run.fixed_fields())
         return sealer(cursor)
 
+    def _bookmark(self) -> Callable[[], State]:
+        """Gives the present `state_dict()` at any later time, and until then costs next to nothing."""
+        run = self._running()
+        place, ended = run.ready.place(), run.ended
+        return lambda: Sealer(self._kind, run.fixed_fields())(run.cursor_at(*place, ended))
+
     def _prepare(self, fields: State) -> Callable[[], None]:
         run = Run.restored(self._running().program.plan, fields)
         return lambda: self._adopt(run)

@@ -95,9 +95,12 @@ class Run:
         # `close` empties a chunk after it has put another in its place.
         while ready is not self.ready:
             position, mark = (ready := self.ready).place()
-        if (cursor := mark(position)) is None and not self.ended:
+        return self.cursor_at(position, mark, self.ended)
+
+    def cursor_at(self, position: int, mark: Mark, ended: bool) -> RunCursor | None:
+        if (cursor := mark(position)) is None and not ended:
             return None
-        return RunCursor(position, cursor, self._revisions.saved(), self.ended)
+        return RunCursor(position, cursor, self._revisions.saved(), ended)
 
     def fixed_fields(self) -> State:
         """The rest of the state. It is the same object for as long as it holds."""

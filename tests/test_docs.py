@@ -13,6 +13,8 @@ import feedline as fl
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SOURCES = sorted(path for layer in ("dataset", "iterators", "formats") for path in (ROOT / layer).rglob("*.py"))
+# tests/frameworks runs their code.
+NEED_FRAMEWORKS = {ROOT / "docs/frameworks.md", *(ROOT / "dataset/integrations").glob("*.py")}
 
 
 def blocks_of(page):
@@ -25,7 +27,11 @@ def docstrings_of(path):
     return [text for text in found if text and ">>>" in text]
 
 
-@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
+def having(code_of, paths):
+    return [path for path in paths if path not in NEED_FRAMEWORKS and code_of(path)]
+
+
+@pytest.mark.parametrize("page", having(blocks_of, PAGES), ids=lambda page: page.name)
 def test_the_pages_code_runs_without_warnings(page, run_python, tmp_path):
     environment = {"PYTHONWARNINGS": "error::UserWarning", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     done = run_python("\n".join(blocks_of(page)), env=environment, check=False)
@@ -38,7 +44,7 @@ def test_the_pages_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("path", list(filter(docstrings_of, SOURCES)), ids=lambda path: str(path.relative_to(ROOT)))
+@pytest.mark.parametrize("path", having(docstrings_of, SOURCES), ids=lambda path: str(path.relative_to(ROOT)))
 def test_docstring_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for text in docstrings_of(path):

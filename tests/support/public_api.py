@@ -19,7 +19,11 @@ MODULES = [
     "feedline.train",
 ]
 # These import their frameworks, so tests/frameworks pins them.
-INTEGRATIONS = []
+INTEGRATIONS = [
+    "feedline.integrations.accelerate",
+    "feedline.integrations.lightning",
+    "feedline.integrations.transformers",
+]
 # Users meet these classes only as what a call returns.
 RETURNED = {
     "Dataset.make_initializable_iterator()": type(fl.Dataset.range(1).make_initializable_iterator()),
