@@ -39,7 +39,7 @@ def rows(lanes, encode=tokenize, files=3, buffer_size=100):
     def make_lane(lane):
         shares = [lane.share(source.shuffle_files(seed=0)).repeat() for source in sources]
         documents = [share.shuffle(buffer_size, seed=0).map(encode, fl.AUTOTUNE) for share in shares]
-        return fl.Dataset.sample_from_datasets(documents, [0.8, 0.2], seed=0).pack(ROW)
+        return fl.Dataset.mix(dict(zip("ab", documents, strict=True)), {"a": 0.8, "b": 0.2}, size=len).pack(ROW)
 
     return fl.Dataset.from_lanes(make_lane, lanes)
 
