@@ -8,6 +8,7 @@ from feedline import train as train
 from feedline._dataset import Dataset as Dataset
 from feedline._dataset import group_by_window as group_by_window
 from feedline._feeder import DataFeeder as DataFeeder
+from feedline._files.columnar import ParquetDataset as ParquetDataset
 from feedline._files.infer_features import infer_features as infer_features
 from feedline._files.records import FixedLengthRecordDataset as FixedLengthRecordDataset
 from feedline._files.records import RecordIODataset as RecordIODataset
@@ -16,7 +17,6 @@ from feedline._files.records import TextLineDataset as TextLineDataset
 from feedline._files.records import TFRecordDataset as TFRecordDataset
 from feedline._files.tables import CsvDataset as CsvDataset
 from feedline._files.tables import JsonLinesDataset as JsonLinesDataset
-from feedline._files.tables import ParquetDataset as ParquetDataset
 from feedline._files.tables import decode_csv as decode_csv
 from feedline._files.tokens import TokenDataset as TokenDataset
 from feedline._loader.loader import DataLoader as DataLoader

@@ -1,4 +1,4 @@
-"""The sources of tables: CSV, Parquet and JSON Lines. pyarrow is imported when one that needs it is built."""
+"""The sources of tables in text: CSV and JSON Lines. pyarrow is imported when one that needs it is built."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ from feedline.iterators.plans.specs import TensorSpec
 
 if TYPE_CHECKING:
     from feedline.formats.csv.format import CsvFormat
-    from feedline.formats.parquet import ParquetFormat
 
 
 class CsvDataset(FileDataset[Any]):
@@ -80,23 +79,6 @@ class CsvDataset(FileDataset[Any]):
             self._plan = _learning(self._plan, _learn_csv, independent=False)
         elif not all(column.is_text for column in csv.declared.values()) and _may_look_ahead(self._plan):
             self._plan = _learning(self._plan, _learn_numerals, independent=False)
-
-
-class ParquetDataset(FileDataset[dict[str, Any]]):
-    """The rows of Parquet files, as dicts of the `columns` named, or of all. Values keep their types; a null is None.
-
-    >>> fl.Dataset.from_tensor_slices({"id": [1, 2], "word": ["a", "b"]}).write_parquet("words.parquet")
-    >>> next(iter(fl.ParquetDataset("words.parquet").batch(2)))
-    {'id': array([1, 2]), 'word': array(['a', 'b'], dtype=object)}
-    """
-
-    @expand_options
-    def __init__(self, filenames: Any, columns: Sequence[str] | None = None, **options: Unpack[FileOptions]) -> None:
-        from feedline.formats.parquet import ParquetFormat, check_columns
-
-        rows = ParquetFormat(check_columns(columns), max_record_bytes=options["max_record_bytes"])
-        self._read_files(filenames, rows, options)
-        self._plan = _learning(self._plan, _learn_parquet, independent=True)
 
 
 class JsonLinesDataset(FileDataset[dict[str, Any]]):
@@ -174,10 +156,3 @@ def _learn_numerals(csv: CsvFormat, paths: Iterator[str], on_damage: OnDamage) -
     with suppress(DataLossError, MissingFileError):
         return _learn_csv(csv, paths, on_damage)
     return csv, None
-
-
-def _learn_parquet(parquet: ParquetFormat, paths: Iterator[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:
-    from feedline.formats.columns.from_arrow import spec_of_type
-
-    fields = next(filter(None, (parquet.fields(path, on_damage) for path in paths)), None)
-    return parquet, fields and {field.name: spec_of_type(field.type, TensorSpec) for field in fields}
