@@ -29,7 +29,8 @@ class ParquetDataset(FileDataset[dict[str, Any]]):
 
         rows = ParquetFormat(check_columns(columns), max_record_bytes=options["max_record_bytes"])
         self._read_files(filenames, rows, options)
-        assert isinstance(files := self._plan, Files)
+        files = self._plan
+        assert isinstance(files, Files)
         self._plan = TableFiles(files.input, files.reading, files.parallel_reads, _learn_parquet, independent=True)
 
 
