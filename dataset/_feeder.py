@@ -23,10 +23,12 @@ __all__ = ["DataFeeder", "Sparse"]
 
 
 class DataFeeder:
-    """Checks a list of samples, and gives a dict with one batch for each `(name, InputType)` of `data_types`.
+    """Checks lists of samples and turns them into batches, as PaddlePaddle's `DataFeeder` does. Call it on a list.
 
-    `feeding` says where each name is in a sample: a dict of indices, a list of the columns' names, or `None` for the
-    order of `data_types`. Other columns are ignored. Sequences come as `Ragged`, with no padding.
+    Args:
+        data_types: Pairs of a field's name and its type from `fl.data_type`.
+        feeding: Where each field is in a sample: a dict of positions by name, or a list of the columns' names. By
+            default they are in the order of `data_types`. Other columns are ignored.
 
     >>> types = [("words", fl.data_type.integer_value_sequence(100)), ("label", fl.data_type.integer_value(2))]
     >>> fed = fl.DataFeeder(types)([([7, 8], 1), ([9], 0)])
@@ -53,7 +55,17 @@ class DataFeeder:
         return {name: self._field(name, samples) for name in self._types}
 
     def convert(self, samples: Iterable[Any]) -> dict[str, Any]:
-        """The same as calling the feeder."""
+        """Makes one batch. Calling the feeder does the same.
+
+        Args:
+            samples: The batch's samples.
+
+        Returns:
+            A dict by name of arrays, with a `fl.Ragged` for sequences and a `fl.Sparse` for sparse vectors.
+
+        Raises:
+            InvalidArgumentError: A value has the wrong width, or an index is out of range.
+        """
         return self(samples)
 
     def _field(self, name: str, samples: list[Any]) -> Any:

@@ -49,7 +49,13 @@ class SequenceType:
 
 @dataclass(init=False, unsafe_hash=True)
 class InputType:
-    """One field's width (for integers, the number of possible values), depth of lists, and `DataType`."""
+    """The type of one field of a sample. The functions of this module make one.
+
+    Args:
+        dim: An item's width or, for integers, the number of possible values.
+        seq_type: A value of `SequenceType`: how many levels of lists hold the items.
+        tp: A value of `DataType`.
+    """
 
     dim: int
     seq_type: int
@@ -64,27 +70,67 @@ class InputType:
 
 
 def dense_vector(dim: int, seq_type: int = 0) -> InputType:
-    """An item is `dim` floats."""
+    """A field of `dim` floats. A batch is a float32 array of shape `(n, dim)`.
+
+    Args:
+        dim: The number of floats.
+        seq_type: 0 if a sample has one item, 1 for a list of items, and 2 for a list of lists.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return InputType(dim, seq_type, DataType.Dense)
 
 
 def dense_array(dim: int, seq_type: int = 0) -> InputType:
-    """An item is floats of rank 1 to 3, such as an image. `dim` is checked at rank 1 only."""
+    """A field of floats with 1 to 3 axes, such as an image. A batch is a float32 array, and is not flattened.
+
+    Args:
+        dim: The number of floats. It is checked only if there is one axis.
+        seq_type: 0 if a sample has one item, 1 for a list of items, and 2 for a list of lists.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return InputType(dim, seq_type, DataType.Dense)
 
 
 def sparse_binary_vector(dim: int, seq_type: int = 0) -> InputType:
-    """An item is the indices of the ones in a vector of width `dim`."""
+    """A field that lists the indices of the ones in a vector. A batch is a `fl.Sparse`.
+
+    Args:
+        dim: The vector's width.
+        seq_type: 0 if a sample has one item, 1 for a list of items, and 2 for a list of lists.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return InputType(dim, seq_type, DataType.SparseNonValue)
 
 
 def sparse_float_vector(dim: int, seq_type: int = 0) -> InputType:
-    """An item is the (index, value) pairs of a vector of width `dim`."""
+    """A field that lists a vector's `(index, value)` pairs. A batch is a `fl.Sparse`.
+
+    Args:
+        dim: The vector's width.
+        seq_type: 0 if a sample has one item, 1 for a list of items, and 2 for a list of lists.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return InputType(dim, seq_type, DataType.SparseValue)
 
 
 def integer_value(value_range: int, seq_type: int = 0) -> InputType:
-    """An item is one integer from 0 to `value_range - 1`."""
+    """A field of one integer, such as a label. A batch is an int64 array.
+
+    Args:
+        value_range: The number of possible values, from 0 on.
+        seq_type: 0 if a sample has one item, 1 for a list of items, and 2 for a list of lists.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return InputType(value_range, seq_type, DataType.Index)
 
 
@@ -93,40 +139,96 @@ sparse_value_slot = sparse_float_vector
 
 
 def dense_vector_sequence(dim: int) -> InputType:
-    """A list of `dense_vector` items."""
+    """A field that is a list of `dense_vector` items. A batch is a `fl.Ragged`.
+
+    Args:
+        dim: The number of floats.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return dense_vector(dim, SequenceType.SEQUENCE)
 
 
 def dense_vector_sub_sequence(dim: int) -> InputType:
-    """A list of lists of `dense_vector` items."""
+    """A field that is a list of lists of `dense_vector` items. A batch is a nested `fl.Ragged`.
+
+    Args:
+        dim: The number of floats.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return dense_vector(dim, SequenceType.SUB_SEQUENCE)
 
 
 def sparse_binary_vector_sequence(dim: int) -> InputType:
-    """A list of `sparse_binary_vector` items."""
+    """A field that is a list of `sparse_binary_vector` items. A batch is a `fl.Ragged`.
+
+    Args:
+        dim: The vector's width.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return sparse_binary_vector(dim, SequenceType.SEQUENCE)
 
 
 def sparse_binary_vector_sub_sequence(dim: int) -> InputType:
-    """A list of lists of `sparse_binary_vector` items."""
+    """A field that is a list of lists of `sparse_binary_vector` items. A batch is a nested `fl.Ragged`.
+
+    Args:
+        dim: The vector's width.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return sparse_binary_vector(dim, SequenceType.SUB_SEQUENCE)
 
 
 def sparse_float_vector_sequence(dim: int) -> InputType:
-    """A list of `sparse_float_vector` items."""
+    """A field that is a list of `sparse_float_vector` items. A batch is a `fl.Ragged`.
+
+    Args:
+        dim: The vector's width.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return sparse_float_vector(dim, SequenceType.SEQUENCE)
 
 
 def sparse_float_vector_sub_sequence(dim: int) -> InputType:
-    """A list of lists of `sparse_float_vector` items."""
+    """A field that is a list of lists of `sparse_float_vector` items. A batch is a nested `fl.Ragged`.
+
+    Args:
+        dim: The vector's width.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return sparse_float_vector(dim, SequenceType.SUB_SEQUENCE)
 
 
 def integer_value_sequence(value_range: int) -> InputType:
-    """A list of `integer_value` items."""
+    """A field that is a list of `integer_value` items. A batch is a `fl.Ragged`.
+
+    Args:
+        value_range: The number of possible values, from 0 on.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return integer_value(value_range, SequenceType.SEQUENCE)
 
 
 def integer_value_sub_sequence(value_range: int) -> InputType:
-    """A list of lists of `integer_value` items."""
+    """A field that is a list of lists of `integer_value` items. A batch is a nested `fl.Ragged`.
+
+    Args:
+        value_range: The number of possible values, from 0 on.
+
+    Returns:
+        The type to give `fl.DataFeeder`.
+    """
     return integer_value(value_range, SequenceType.SUB_SEQUENCE)

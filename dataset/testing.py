@@ -20,10 +20,17 @@ _NEXT_EPOCH_ELEMENTS = 8
 
 
 def assert_resumable(ds: Dataset[Any] | Callable[[], Dataset[Any]], *, max_elements: int = 200) -> None:
-    """Cuts the stream after every element, restores each state through JSON into a fresh iterator, and compares.
+    """Checks that a dataset resumes exactly. Every built-in source and method passes this check.
 
-    It also saves and restores after every element in turn, and checks the start of the next epoch. Only the first
-    `max_elements` are tried, so the dataset may be endless. Pass a function to have the dataset built anew each time.
+    It saves after every element, restores each state through JSON into a new iterator, and compares what follows. It
+    also saves and restores after every element in turn, and checks the start of the next epoch.
+
+    Args:
+        ds: The dataset, or a function that builds it anew each time.
+        max_elements: How many elements to try, so the dataset may be endless.
+
+    Raises:
+        AssertionError: A restored iterator gives other elements.
 
     >>> fl.testing.assert_resumable(fl.Dataset.range(20).shuffle(5).batch(3))
     """
@@ -59,7 +66,17 @@ def assert_resumable(ds: Dataset[Any] | Callable[[], Dataset[Any]], *, max_eleme
 
 
 def assert_same(actual: Any, expected: Any) -> None:
-    """Asserts that two elements, or lists of them, have the same structure, types, dtypes, shapes and values."""
+    """Checks that two elements, or lists of them, have the same structure, types, dtypes, shapes and values.
+
+    Args:
+        actual: What was given.
+        expected: What should have been.
+
+    Raises:
+        AssertionError: They differ. The message says where.
+
+    >>> fl.testing.assert_same(list(fl.Dataset.range(2).batch(2)), [np.array([0, 1])])
+    """
     if difference := _difference(actual, expected, ()):
         raise AssertionError(difference)
 

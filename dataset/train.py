@@ -14,9 +14,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from feedline._dataset import Count, Dataset, _dataset, _members
+from feedline._dataset import Dataset, _dataset, _members
 from feedline._operators.filename_queue import Producer, Share
 from feedline._operators.map import Map
+from feedline._signatures import Count
 from feedline._sources.paths import make_paths
 from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
@@ -38,9 +39,17 @@ def string_input_producer(
     capacity: int = 32,
     name: str | None = None,
 ) -> Dataset[str]:
-    """The paths, `num_epochs` times or without end, in a new order each time. Pass it as a source's `filenames`.
+    """Makes the queue of filenames of TensorFlow 1. Pass it as a file source's `filenames`.
 
-    `capacity` and `name` have no effect.
+    Args:
+        filenames: Paths, patterns or URLs.
+        num_epochs: How many times to give each path. By default there is no end.
+        shuffle: Whether to give them in a new order each time.
+        seed: Decides the orders.
+        capacity: It has no effect.
+
+    Returns:
+        A dataset of paths.
 
     >>> open("a.txt", "w").close()
     >>> list(fl.train.string_input_producer(["a.txt"], num_epochs=2))
@@ -63,10 +72,22 @@ def batch(
     dynamic_pad: bool = False,
     name: str | None = None,
 ) -> Dataset[Any]:
-    """Batches in order, with about `capacity` elements prepared in the background.
+    """Makes batches in order, in the background, as `tf.train.batch` does.
 
-    `num_threads` threads run each `map` in `ds` that was given no workers of its own; the order stays the same. With
-    `enqueue_many`, each element of `ds` holds several examples. `dynamic_pad` pads to each batch's longest.
+    Args:
+        ds: A dataset of examples.
+        batch_size: How many examples make a batch.
+        num_threads: The threads for each `map` in `ds` that has no workers of its own. The order stays the same.
+        capacity: About how many examples to keep ready; two batches at least.
+        allow_smaller_final_batch: Whether to keep the last batch if it is short.
+        enqueue_many: Whether each element of `ds` holds several examples along its first axis.
+        dynamic_pad: Whether to pad each batch to its longest example.
+
+    Returns:
+        A dataset of batches.
+
+    >>> [batch.tolist() for batch in fl.train.batch(fl.Dataset.range(5), 2)]
+    [[0, 1], [2, 3]]
     """
     examples = _examples(ds, num_threads, enqueue_many)
     return _batches(examples, batch_size, integer("capacity", capacity, 1), allow_smaller_final_batch, dynamic_pad)
@@ -85,9 +106,24 @@ def shuffle_batch(
     dynamic_pad: bool = False,
     name: str | None = None,
 ) -> Dataset[Any]:
-    """Like `batch`, drawing at random from `min_after_dequeue + batch_size` elements, or `capacity` if less.
+    """Makes shuffled batches in the background, as `tf.train.shuffle_batch` does.
 
-    What is left of `capacity` holds finished batches.
+    Args:
+        ds: A dataset of examples.
+        batch_size: How many examples make a batch.
+        capacity: The most examples to hold. What the shuffle does not use holds finished batches.
+        min_after_dequeue: The shuffle's buffer holds this many and a batch more, or `capacity` if that is less.
+        num_threads: As for `batch`.
+        seed: Decides the order.
+        allow_smaller_final_batch: As for `batch`.
+        enqueue_many: As for `batch`.
+        dynamic_pad: As for `batch`.
+
+    Returns:
+        A dataset of batches.
+
+    >>> [len(batch) for batch in fl.train.shuffle_batch(fl.Dataset.range(10), 4, capacity=20, min_after_dequeue=8)]
+    [4, 4]
     """
     capacity, minimum = integer("capacity", capacity, 1), integer("min_after_dequeue", min_after_dequeue, 0)
     if capacity <= minimum:
@@ -111,9 +147,19 @@ def batch_join(
     dynamic_pad: bool = False,
     name: str | None = None,
 ) -> Dataset[Any]:
-    """`batch` over several datasets, each read by a thread of its own, taking turns until all have ended.
+    """Like `batch`, over several datasets that take turns until all have ended. A thread reads ahead in each.
 
-    Those built on one `string_input_producer` divide its files between them.
+    Args:
+        datasets: The datasets. Those built on one `string_input_producer` divide its files between them.
+        batch_size: As for `batch`.
+        num_threads: As for `batch`.
+        capacity: As for `batch`.
+        allow_smaller_final_batch: As for `batch`.
+        enqueue_many: As for `batch`.
+        dynamic_pad: As for `batch`.
+
+    Returns:
+        A dataset of batches.
 
     >>> joined = fl.train.batch_join([fl.Dataset.range(3), fl.Dataset.range(10, 11)], batch_size=4)
     >>> next(iter(joined)).tolist()
@@ -136,7 +182,22 @@ def shuffle_batch_join(
     dynamic_pad: bool = False,
     name: str | None = None,
 ) -> Dataset[Any]:
-    """`shuffle_batch` over several datasets, joined as by `batch_join`."""
+    """Like `shuffle_batch`, over several datasets that are joined as by `batch_join`.
+
+    Args:
+        datasets: As for `batch_join`.
+        batch_size: As for `batch`.
+        capacity: As for `shuffle_batch`.
+        min_after_dequeue: As for `shuffle_batch`.
+        num_threads: As for `batch`.
+        seed: Decides the order.
+        allow_smaller_final_batch: As for `batch`.
+        enqueue_many: As for `batch`.
+        dynamic_pad: As for `batch`.
+
+    Returns:
+        A dataset of batches.
+    """
     joined = _joined("shuffle_batch_join", datasets, num_threads, enqueue_many)
     return shuffle_batch(
         joined, batch_size, capacity, min_after_dequeue, 1, seed, allow_smaller_final_batch, dynamic_pad=dynamic_pad

@@ -15,9 +15,19 @@ from feedline.formats.errors import InvalidArgumentError
 
 
 def decode_raw(data: Any, dtype: Any) -> Array:
-    """The bytes of `data` as a new 1-D array of `dtype`. A list or object array of equally long records gives 2-D.
+    r"""Reads bytes as an array of numbers. In a pipeline, use `Dataset.decode_raw`.
 
-    >>> fl.decode_raw(b"\\x01\\x00\\x02\\x00", "<u2").tolist()
+    Args:
+        data: The bytes, or a list or object array of equally long records.
+        dtype: The numbers' NumPy dtype, with its byte order.
+
+    Returns:
+        A new 1-D array, or a 2-D one with a row for each record.
+
+    Raises:
+        InvalidArgumentError: The bytes are not a whole number of values, or the records differ in length.
+
+    >>> fl.decode_raw(b"\x01\x00\x02\x00", "<u2").tolist()
     [1, 2]
     """
     if isinstance(data, bytes | bytearray | memoryview):

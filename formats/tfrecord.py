@@ -141,10 +141,18 @@ def _dali_offsets(path: str, index_path: str) -> Rows | None:
 
 
 class TFRecordWriter:
-    """Writes a TFRecord file, which takes its name only when it is closed.
+    """Writes a TFRecord file. The file appears only when it is closed, and not at all if its `with` block raises.
 
-    `compression_type` is "GZIP", "ZLIB", "ZSTD", "BZ2" or "XZ"; TensorFlow reads the first two. If the `with` block
-    raises, nothing is written.
+    Args:
+        path: The file's path or URL.
+        compression_type: `"GZIP"`, `"ZLIB"`, `"ZSTD"`, `"BZ2"` or `"XZ"`; none by default. TensorFlow reads the
+            first two.
+
+    Raises:
+        OSError: The file cannot be written.
+
+    >>> with fl.TFRecordWriter("data.tfrecord") as writer:
+    ...     writer.write(fl.encode_example({"label": 1}))
     """
 
     def __init__(self, path: AnyPath, compression_type: str | None = None) -> None:
@@ -159,7 +167,11 @@ class TFRecordWriter:
         self._writing = writing
 
     def write(self, record: Buffer) -> None:
-        """Appends one record, such as the result of `encode_example`."""
+        """Appends one record.
+
+        Args:
+            record: Any bytes, such as the result of `fl.encode_example`.
+        """
         if not isinstance(record, bytes | bytearray | memoryview):
             raise InvalidArgumentError(
                 f"a record must be bytes, not {type(record).__name__}; use encode_example for a dict, or str.encode"

@@ -123,7 +123,14 @@ class InitializableIterator(_Initialized[T_co]):
         return self._targets[0].plan.spec() if self._run is None else super().element_spec
 
     def initialize(self, feed_dict: Feeds | None = None) -> None:
-        """Starts from the beginning, as a new epoch, with these values for the placeholders."""
+        """Starts from the beginning, as a new epoch.
+
+        Args:
+            feed_dict: A value for each of the dataset's placeholders.
+
+        Raises:
+            InvalidArgumentError: A value is missing, or does not fit its placeholder.
+        """
         self._initialize(0, feed_dict)
 
     initializer = initialize
@@ -141,9 +148,18 @@ class ReinitializableIterator(_Initialized[T_co]):
         return self._spec
 
     def make_initializer(self, dataset: Any) -> Callable[..., None]:
-        """A function that points this iterator at the start of `dataset`. It takes feeds, as `initialize` does.
+        """Makes a function that points this iterator at the start of a dataset.
 
-        Each initializer counts its own epochs, so make it once and call it in every epoch.
+        Each such function counts its own epochs, so make it once and call it in every epoch.
+
+        Args:
+            dataset: A dataset of this iterator's structure.
+
+        Returns:
+            The function. It takes a `feed_dict` for the dataset's placeholders.
+
+        Raises:
+            InvalidArgumentError: The dataset has another structure.
         """
         if not isinstance(getattr(dataset, "_plan", None), Node):
             raise InvalidArgumentError(f"make_initializer takes a Dataset, not {type(dataset).__name__}")

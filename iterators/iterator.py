@@ -28,18 +28,31 @@ class Optional(Generic[T_co]):
         self._value = value
 
     def has_value(self) -> bool:
-        """False at the end of the data."""
+        """Says whether there is an element.
+
+        Returns:
+            False at the end of the data.
+        """
         return bool(self._value)
 
     def get_value(self) -> T_co:
-        """The element. Raises `OutOfRangeError` if there is none."""
+        """Unwraps the element.
+
+        Returns:
+            The element.
+
+        Raises:
+            OutOfRangeError: The data has ended.
+        """
         if not self._value:
             raise OutOfRangeError("There is no value: the data has ended. Check has_value() first.")
         return self._value[0]
 
 
 class Iterator(Described, Generic[T_co]):
-    """A place in a dataset, which can be saved and restored. Several threads may share one.
+    """A place in a dataset, which can be saved and restored. Get one with `iter(ds)`.
+
+    Several threads may share one. Use it in a `with` block, or call `close`, to stop its workers early.
 
     >>> ds = fl.Dataset.range(5)
     >>> it = iter(ds)
@@ -47,7 +60,7 @@ class Iterator(Described, Generic[T_co]):
     0
     >>> resumed = iter(ds)
     >>> resumed.load_state_dict(it.state_dict())
-    >>> int(resumed.get_next())
+    >>> int(next(resumed))
     1
     """
 
@@ -61,9 +74,19 @@ class Iterator(Described, Generic[T_co]):
 
     @staticmethod
     def from_structure(output_types: Any, output_shapes: Any = None) -> Any:
-        """An iterator that `make_initializer` can point at any dataset of one structure.
+        """Makes an iterator that can be pointed at any dataset of one structure, as in TensorFlow 1.
 
-        Pass an `element_spec`, or a tree of dtypes and a tree of shapes.
+        Args:
+            output_types: A dataset's `element_spec`, or the elements' dtypes in the elements' structure.
+            output_shapes: With dtypes, the elements' shapes.
+
+        Returns:
+            An iterator with a `make_initializer(dataset)` method.
+
+        >>> it = fl.Iterator.from_structure(np.int64, ())
+        >>> it.make_initializer(fl.Dataset.range(5, 9))()
+        >>> int(it.get_next())
+        5
         """
         from feedline.iterators.initializable import ReinitializableIterator
 
@@ -71,7 +94,20 @@ class Iterator(Described, Generic[T_co]):
 
     @staticmethod
     def from_string_handle(string_handle: Placeholder, output_types: Any = None, output_shapes: Any = None) -> Any:
-        """An iterator that, at each `get_next({string_handle: handle})`, advances the iterator with that handle."""
+        """Makes an iterator that advances whichever other iterator it is fed, as in TensorFlow 1.
+
+        Args:
+            string_handle: A `fl.placeholder(str)`, which `get_next` is then fed.
+            output_types: If given, the dtypes or `element_spec` that every fed iterator must have.
+            output_shapes: With dtypes, the elements' shapes.
+
+        Returns:
+            An iterator whose `get_next({string_handle: it.string_handle()})` gives the next element of `it`.
+
+        >>> handle, it = fl.placeholder(str), iter(fl.Dataset.from_sequence("ab"))
+        >>> fl.Iterator.from_string_handle(handle).get_next({handle: it.string_handle()})
+        'a'
+        """
         from feedline.iterators.feedable import FeedableIterator
 
         return FeedableIterator(string_handle, None if output_types is None else spec_from(output_types, output_shapes))
@@ -84,14 +120,32 @@ class Iterator(Described, Generic[T_co]):
             return (self._ready or self._refill()).pop()
 
     def get_next(self, feed_dict: Feeds | None = None) -> T_co:
-        """The next element. At the end it raises `OutOfRangeError`. Only a feedable iterator needs `feed_dict`."""
+        """TensorFlow's form of `next(it)`.
+
+        Args:
+            feed_dict: For an iterator from `from_string_handle`, the value of its placeholder.
+
+        Returns:
+            The next element.
+
+        Raises:
+            OutOfRangeError: The data has ended.
+            FailedPreconditionError: The iterator is closed, or is not initialized yet.
+        """
         try:
             return next(self._fed(feed_dict))
         except StopIteration:
             raise OutOfRangeError("End of the data. Call next_epoch(), or initialize again, to start over.") from None
 
     def get_next_as_optional(self, feed_dict: Feeds | None = None) -> Optional[T_co]:
-        """The next element in an object with `has_value()` and `get_value()`."""
+        """Like `get_next`, without an error at the end of the data.
+
+        Args:
+            feed_dict: As for `get_next`.
+
+        Returns:
+            An object with `has_value()` and `get_value()`.
+        """
         try:
             return Optional(next(self._fed(feed_dict)))
         except StopIteration:
@@ -99,7 +153,7 @@ class Iterator(Described, Generic[T_co]):
 
     @property
     def element_spec(self) -> Any:
-        """The elements' tree of `TensorSpec`."""
+        """The shape and dtype of an element, as for `Dataset.element_spec`."""
         return self._running().program.optimized.spec()
 
     @property
@@ -109,44 +163,86 @@ class Iterator(Described, Generic[T_co]):
 
     @property
     def elastic(self) -> bool:
-        """Whether the state is one global position, which restores any rank of any number of shards."""
+        """Whether this iterator's state alone can restore any rank of any number of ranks."""
         return is_elastic(self._running().program.plan)
 
     def next_epoch(self) -> None:
-        """Starts the next epoch from its beginning, with a new order and new draws."""
+        """Starts the next epoch from its beginning, with a new shuffle order and new random draws."""
         with self._lock:
             run = self._running()
             self._adopt(Run(run.program, run.epoch + 1))
 
     def string_handle(self, name: str | None = None) -> str:
-        """What a feedable iterator is fed to advance this one. With a `name`, it holds across processes."""
+        """Names this iterator, so that an iterator from `from_string_handle` can advance it.
+
+        Args:
+            name: A name of your choice. Give one if checkpoints must find this iterator in another process.
+
+        Returns:
+            The handle to feed.
+        """
         return register_handle(self, name)
 
     def stats(self) -> list[dict[str, Any]]:
-        """For each stage: `stage`, `elements` made, its own `seconds`, elements `dropped`, and seconds `waited`.
+        """Reports what each stage has done since the iterator was made or last restored.
 
-        `seconds` adds up the work of all its threads. `waited` is how long the next stage waited for those threads.
-        `pack(split=False)` also has `cut` and `dropped_tokens`.
+        Returns:
+            A dict for each stage, with its name as `stage`, the `elements` it has given, the `seconds` of its own
+            work over all its workers, the seconds that the next stage `waited` for those workers, and the elements it
+            has `dropped`. `pack(split=False)` also has `cut` and `dropped_tokens`, and `mix` has `members`.
+
+        >>> it = iter(fl.Dataset.range(10).batch(5))
+        >>> len(list(it)), [(row["stage"], row["elements"]) for row in it.stats()]
+        (2, [('range', 10), ('batch', 2)])
         """
         meters = {} if self._run is None else self._run.program.meters
         return [row for stage, meter in meters.items() for row in meter.rows(stage.name)]
 
     def state_dict(self) -> State:
-        """The place after the last element delivered, as a small dict of plain JSON."""
+        """Notes the place after the last element delivered.
+
+        It does no I/O and never waits for a read, so it can be called at every step, from another thread or from a
+        signal handler.
+
+        Returns:
+            A small dict of plain JSON, for `load_state_dict`.
+        """
         # Without the lock, so that another thread can save while `next` waits on a stuck input.
         return seal(self._kind, self._fields())
 
     def load_state_dict(self, state: State) -> None:
-        """Goes to a saved place. If that raises `CheckpointError`, the iterator is as it was."""
+        """Goes to a saved place, in the saved epoch.
+
+        Args:
+            state: What `state_dict` or `fl.merge_states` returned, for the same pipeline, in any process.
+
+        Raises:
+            CheckpointError: The state is damaged, or belongs to another pipeline or other files. The iterator is then
+                as it was.
+        """
         with self._lock:
             self._prepare_restore(state)()
 
     def save(self, path: PathArgument) -> None:
-        """Writes `state_dict()` to one file, atomically."""
+        """Writes `state_dict()` to a file. A crash at any moment leaves either the old file or the new one.
+
+        Args:
+            path: The file's path or URL.
+
+        Raises:
+            OSError: The file cannot be written.
+        """
         write_state(path, self.state_dict())
 
     def restore(self, path: PathArgument) -> None:
-        """Goes to the place that `save` wrote."""
+        """Goes to the place that `save` wrote.
+
+        Args:
+            path: The file's path or URL.
+
+        Raises:
+            CheckpointError: As for `load_state_dict`.
+        """
         state = read_state(path)
         try:
             self.load_state_dict(state)

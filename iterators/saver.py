@@ -29,11 +29,17 @@ _Saveable = TypeVar("_Saveable", bound=Saveable)
 
 
 class Saver:
-    """Saves named iterators, and anything else with a JSON `state_dict`, together in one atomic file per step.
+    """Keeps numbered checkpoints of several iterators in one folder, for one rank or many.
 
-    With `num_ranks`, each `rank` writes its part of a step to one shared folder or bucket, and waits for no other. A
-    step exists once all its parts do. Only parts with the same `run_id`, such as a job's id and its restart count, are
-    joined. Without one, all ranks must restore before any saves. `max_to_keep` counts whole steps; None keeps all.
+    With many ranks, each writes its part of a step and waits for no other. A step exists once all its parts do.
+
+    Args:
+        saveables: A dict by name of iterators, loaders, and anything else whose `state_dict()` is JSON.
+        max_to_keep: How many of the highest whole steps to keep. `None` keeps all.
+        rank: This process's rank, from 0.
+        num_ranks: How many ranks save to the same folder or bucket.
+        run_id: A name for this launch, such as the job's id and its restart count. Only parts with the same name
+            are joined into a step. Without one, all ranks must restore before any of them saves.
 
     >>> it = iter(fl.Dataset.range(10))
     >>> saver = fl.Saver({"train": it})
@@ -65,7 +71,19 @@ class Saver:
         self._run = run_name(run_id) if self._num_ranks > 1 else ""
 
     def save(self, directory: PathArgument, step: int) -> str:
-        """Writes this rank's checkpoint of `step` and returns its path. Only then are the lowest steps removed."""
+        """Writes this rank's checkpoint, and only then removes the steps beyond `max_to_keep`.
+
+        Args:
+            directory: The folder or URL to save in. It is made if it is missing.
+            step: The checkpoint's number, such as the training step.
+
+        Returns:
+            The path of the file that was written.
+
+        Raises:
+            CheckpointError: A state is not JSON.
+            OSError: The file cannot be written.
+        """
         saved = self._own(integer("step", step, 0))
         states = {name: _as_json(name, item.state_dict()) for name, item in self._saveables.items()}
         make_folder(directory)
@@ -90,11 +108,20 @@ class Saver:
         return path
 
     def restore(self, directory: PathArgument, step: int | None = None) -> int | None:
-        """Restores `step`, or the highest whole one, and returns it; None if there is none yet. It is all or nothing.
+        """Restores all the saveables or, if any of them fails, none.
 
-        The parts of iterators and loaders are merged, as by `merge_states`, whatever number of ranks wrote them. Other
-        saveables get this rank's state, or rank 0's if that number has changed. It also takes the path of one
-        checkpoint, as `save` and `latest_checkpoint` return.
+        The parts of iterators and loaders are merged as by `fl.merge_states`, whatever number of ranks wrote them.
+        Other saveables get this rank's state, or rank 0's if that number has changed.
+
+        Args:
+            directory: The folder or URL that was saved in, or the path of one checkpoint.
+            step: The step to restore; by default the highest whole one.
+
+        Returns:
+            The step, or `None` if there is no checkpoint yet.
+
+        Raises:
+            CheckpointError: The step is missing or damaged, or belongs to other pipelines.
         """
         directory, step = path_text(directory), None if step is None else integer("step", step, 0)
         found = SavedSteps(directory)
@@ -163,7 +190,18 @@ class Saver:
 
 
 def latest_checkpoint(directory: PathArgument) -> str | None:
-    """The path of the highest whole step that a `Saver` wrote in `directory`, or None. Of many parts, rank 0's."""
+    """Finds the highest whole step that a `Saver` wrote.
+
+    Args:
+        directory: The folder or URL that was saved in.
+
+    Returns:
+        The step's path (rank 0's, if many ranks wrote it), or `None` if there is none.
+
+    >>> path = fl.Saver({"train": iter(fl.Dataset.range(10))}).save("run", 7)
+    >>> fl.latest_checkpoint("run") == path
+    True
+    """
     whole = SavedSteps(directory).whole
     return whole[-1].path(directory, 0) if whole else None
 
@@ -193,7 +231,17 @@ def read_parts(paths: Sequence[str]) -> list[State]:
 
 
 def make_saveable_from_iterator(iterator: _Saveable) -> _Saveable:
-    """What a `Saver` holds: the iterator itself, since every iterator can be saved."""
+    """Exists for programs from TensorFlow 1. A `Saver` takes iterators as they are.
+
+    Args:
+        iterator: Anything with `state_dict` and `load_state_dict`.
+
+    Returns:
+        The same object.
+
+    Raises:
+        InvalidArgumentError: It lacks those methods.
+    """
     if not (hasattr(iterator, "state_dict") and hasattr(iterator, "load_state_dict")):
         raise InvalidArgumentError(
             f"A {type(iterator).__name__} has no state_dict and load_state_dict. For a dataset, pass iter(dataset)."

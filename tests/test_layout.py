@@ -13,13 +13,14 @@ LAYERS = {
     "formats": "errors arguments _native kernels columns pickling storage records example images * csv",
     "iterators": "runtime plans checkpoints workers stages *",
     "dataset": (
-        "_wording _operators _sources _explain _left_out _dataset _files _loader _profile reader * "
+        "_wording _operators _sources _explain _left_out _signatures _dataset _files _loader _profile reader * "
         "integrations _cli __main__"
     ),
 }
 ORDER = [(folder, part) for folder, parts in LAYERS.items() for part in parts.split()]
 # Methods of `Dataset` whose work is done above it. They import it when they are called.
 CALLED_UPWARDS = {"feedline._files.write_parquet", "feedline._files.write_tfrecords", "feedline.reader._conversion"}
+FOR_ANNOTATIONS = {("dataset/_sources/lane_shares.py", "feedline._dataset")}
 SOURCES = sorted(path.relative_to(ROOT) for folder in LAYERS for path in (ROOT / folder).rglob("*.py"))
 
 
@@ -48,7 +49,7 @@ def test_each_part_imports_only_those_before_it():
         for path, name in ours
         if height_of_import(name) > height(path.parts[0], path.parts[1].removesuffix(".py"))
     }
-    assert upwards == {("dataset/_dataset.py", name) for name in CALLED_UPWARDS}
+    assert upwards == {("dataset/_dataset.py", name) for name in CALLED_UPWARDS} | FOR_ANNOTATIONS
 
 
 @pytest.mark.parametrize("folder", LAYERS)

@@ -37,10 +37,20 @@ class _Seen:
 def infer_features(
     filenames: Any, compression_type: str | None = None, *, max_records: int | None = 1000, sequences: bool = False
 ) -> dict[str, Any]:
-    """A spec for `parse_example`, from the first `max_records` Examples of TFRecord files, or from all with None.
+    """Works out the `features` for `parse_example` by looking into TFRecord files.
 
-    A feature that has the same number of values in each of them is a `FixedLenFeature`, and any other is a
-    `VarLenFeature`. For SequenceExamples this describes the context, and `sequences=True` the feature lists.
+    Args:
+        filenames: The files, as for `fl.TFRecordDataset`.
+        compression_type: As for `fl.TFRecordDataset`.
+        max_records: How many records to look at. `None` reads all.
+        sequences: For SequenceExamples, whether to describe the feature lists rather than the context.
+
+    Returns:
+        A dict by name. A feature that has the same number of values in each record is a `FixedLenFeature`, and any
+        other is a `VarLenFeature`.
+
+    Raises:
+        DataLossError: A file is damaged, or a record is not an Example.
 
     >>> paths = fl.Dataset.from_sequence([{"id": 1, "tags": ["a", "b"]}, {"id": 2}]).write_tfrecords("rows")
     >>> fl.infer_features(paths)

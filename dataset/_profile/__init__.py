@@ -17,9 +17,15 @@ from feedline.formats.storage.files import AnyPath
 
 
 def profile(ds: Dataset[Any], batches: int = 100, *, trace: AnyPath | None = None) -> Profile:
-    """Takes `batches` elements of `ds` as fast as they come, and tells which stage limits it and what to change.
+    """Finds the stage that limits a pipeline's speed, and says what to change.
 
-    The result prints as a table, in a terminal or a notebook. With `trace`, a file for Perfetto is written there.
+    Args:
+        ds: The dataset to run.
+        batches: How many of its elements to take, as fast as they come.
+        trace: A file to write a timeline to, which Perfetto opens.
+
+    Returns:
+        A report that prints as a table, with `stages`, `bottleneck`, `cause` and `advice` for programs to read.
 
     >>> import time
     >>> def download(x):

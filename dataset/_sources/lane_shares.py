@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from feedline._operators.lane_checks import LaneShare, refuse_unseeded_share
 from feedline._operators.shard import Shard
@@ -12,23 +12,40 @@ from feedline._sources.file_shares import read_factor, share_of_files
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.nodes import Node, stages
 
+if TYPE_CHECKING:
+    from feedline._dataset import Dataset
+
+T = TypeVar("T")
 # A rank that reads more than so many times its share is warned.
 _TOLERATED = 2
 
 
 @dataclass(frozen=True)
 class Lane:
-    """Lane `index` of `count`, as `Dataset.from_lanes` passes it to its function."""
+    """One lane, as `Dataset.from_lanes` passes it to your function.
+
+    Args:
+        index: The lane's number, from 0.
+        count: How many lanes there are.
+    """
 
     index: int
     count: int
 
-    def share(self, ds: Any) -> Any:
-        """This lane's part of the dataset `ds`. In each pass, the lanes' parts are disjoint and cover it.
+    def share(self, ds: Dataset[T]) -> Dataset[T]:
+        """Takes this lane's part of a dataset. In each pass, the lanes' parts do not overlap and together cover it.
 
         Of an indexable dataset, a lane reads only its own elements. Of a file source, with `shuffle_files`, maps and
         filters after it, it reads about 1/`count` of the bytes. It reads all of anything else, with a warning.
-        The stages of `ds` draw alike in every lane, so a shuffle there needs a seed.
+
+        Args:
+            ds: The dataset that all lanes divide.
+
+        Returns:
+            A dataset of this lane's elements.
+
+        Raises:
+            InvalidArgumentError: `ds` shuffles without a seed, so the lanes would not agree on its order.
 
         >>> numbers = fl.Dataset.range(6).shuffle(seed=0)
         >>> sorted(int(x) for x in fl.Dataset.from_lanes(lambda lane: lane.share(numbers), 4))

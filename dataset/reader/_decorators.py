@@ -8,8 +8,9 @@ from enum import Enum
 from functools import reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from feedline._dataset import Dataset, ExecutorName, _dataset
+from feedline._dataset import Dataset, _dataset
 from feedline._operators.batch import Lists
+from feedline._signatures import ExecutorName
 from feedline.formats.arguments import function, integer
 from feedline.formats.columns.blocks import ListBlock
 from feedline.formats.errors import InvalidArgumentError
@@ -33,7 +34,14 @@ class ComposeNotAligned(InvalidArgumentError):
 
 
 def map_readers(func: Callable[..., U], *readers: AnyReader[Any]) -> Reader[U]:
-    """Calls `func` with one sample from each reader, until the shortest ends. Tuples are not unpacked.
+    """Calls a function with one sample from each reader, until the shortest ends.
+
+    Args:
+        func: The function. Samples that are tuples are not unpacked.
+        *readers: The readers.
+
+    Returns:
+        A reader of the results.
 
     >>> list(fl.reader.map_readers(lambda a, b: a * b, lambda: [1, 2, 3], lambda: "ab")())
     ['a', 'bb']
@@ -50,7 +58,19 @@ def xmap_readers(
     *,
     executor: ExecutorName | Executor = "process",
 ) -> Reader[U]:
-    """Calls `mapper` on each sample in `process_num` processes. Results keep their order, whatever `order` says."""
+    """Calls a function on each sample, in worker processes.
+
+    Args:
+        mapper: The function.
+        reader: The reader of samples.
+        process_num: How many workers there are.
+        buffer_size: How many results to keep ready.
+        order: It has no effect: the results are always in order.
+        executor: `"thread"` suits a function that cannot be pickled, or that changes shared state.
+
+    Returns:
+        A reader of the results.
+    """
     calls = AUTOTUNE if process_num == AUTOTUNE else integer("process_num", process_num, 1)
     # In a tuple of one, a sample is one argument even if it is a tuple itself.
     mapped = Dataset.zip((dataset_of(reader),)).map(function("mapper", mapper), calls, executor=executor)
@@ -58,22 +78,55 @@ def xmap_readers(
 
 
 def buffered(reader: AnyReader[T], size: int) -> Reader[T]:
-    """Reads up to `size` samples ahead on another thread. With 0 or less, the size is chosen as it runs."""
+    """Reads ahead on another thread. It is quickest outside `batch`.
+
+    Args:
+        reader: The reader of samples.
+        size: How many samples to keep ready. With 0 or less, the size is chosen as it runs.
+
+    Returns:
+        A reader of the same samples.
+    """
     return reader_of(with_buffer(dataset_of(reader), "size", size), reader)
 
 
 def shuffle(reader: AnyReader[T], buf_size: int, seed: int | None = None) -> Reader[T]:
-    """Shuffles through a sliding buffer of `buf_size` samples, anew at each call. 1 or less keeps the order."""
+    """Shuffles through a sliding buffer, in a new order at each call.
+
+    Args:
+        reader: The reader of samples.
+        buf_size: How many samples the buffer holds. With 1 or less, the order is kept.
+        seed: Decides the orders.
+
+    Returns:
+        A reader of the same samples.
+    """
     return reader_of(dataset_of(reader).shuffle(max(1, integer("buf_size", buf_size)), seed), reader)
 
 
 def firstn(reader: AnyReader[T], n: int) -> Reader[T]:
-    """The first `n` samples, and no more are read. A negative `n` means all."""
+    """Keeps the first samples, and reads no more.
+
+    Args:
+        reader: The reader of samples.
+        n: How many to keep. A negative number keeps all.
+
+    Returns:
+        A reader of those samples.
+    """
     return reader_of(dataset_of(reader).take(max(-1, integer("n", n))), reader)
 
 
 def batch(reader: AnyReader[T], batch_size: int, drop_last: bool = False) -> Reader[list[T]]:
-    """Lists of `batch_size` samples. Nothing is stacked: that is the job of a `DataFeeder`.
+    """Groups samples into lists. Nothing is stacked: that is the job of a `fl.DataFeeder`.
+
+    Args:
+        reader: The reader of samples.
+        batch_size: How many samples make a list.
+        drop_last: Whether to leave out the last list if it is short.
+
+    Returns:
+        A reader of lists.
 
     >>> list(fl.reader.batch(lambda: [(1, "a"), (2, "b"), (3, "c")], 2)())
     [[(1, 'a'), (2, 'b')], [(3, 'c')]]
@@ -84,7 +137,13 @@ def batch(reader: AnyReader[T], batch_size: int, drop_last: bool = False) -> Rea
 
 
 def chain(*readers: AnyReader[T]) -> Reader[T]:
-    """The samples of each reader in turn.
+    """Joins readers end to end. Each is called when its turn comes.
+
+    Args:
+        *readers: The readers.
+
+    Returns:
+        A reader of the samples of each in turn.
 
     >>> list(fl.reader.chain(lambda: [1, 2], lambda: [3])())
     [1, 2, 3]
@@ -99,9 +158,17 @@ def chain(*readers: AnyReader[T]) -> Reader[T]:
 
 
 def compose(*readers: AnyReader[Any], check_alignment: bool = True) -> Reader[tuple[Any, ...]]:
-    """One flat tuple from a sample of each reader. Tuples are spliced in, and anything else is one item.
+    """Joins readers side by side.
 
-    Readers of unequal length raise `ComposeNotAligned` after the common part, unless `check_alignment` is false.
+    Args:
+        *readers: The readers.
+        check_alignment: Whether they must be equally long. Otherwise it stops at the shortest.
+
+    Returns:
+        A reader of flat tuples. A sample that is a tuple is spliced in, and anything else is one item.
+
+    Raises:
+        ComposeNotAligned: While reading, after the common part, if the readers differ in length.
 
     >>> list(fl.reader.compose(lambda: [(1, 2)], lambda: [None], lambda: [[4]])())
     [(1, 2, None, [4])]

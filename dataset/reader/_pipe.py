@@ -19,10 +19,13 @@ _ERROR_BYTES = 4000
 
 
 class PipeReader:
-    """Runs `command` and reads its standard output. The command is split with shell quoting, but no shell is run.
+    """Reads the standard output of a command.
 
-    `file_type="gzip"` decompresses gzip or zlib. A command that exits non-zero raises `DataLossError` with its error
-    output, after the lines that it finished.
+    Args:
+        command: The command. It is split with shell quoting, but no shell is run: for pipes or globs, use `sh -c`.
+        bufsize: How many bytes to read at a time.
+        file_type: `"plain"`, or `"gzip"` to decompress gzip or zlib.
+        encoding: The encoding of its lines.
 
     >>> list(fl.reader.PipeReader("printf 'a b,c'").get_line(line_break=","))
     ['a b', 'c']
@@ -43,9 +46,17 @@ class PipeReader:
         self.encoding = encoding
 
     def get_line(self, cut_lines: bool = True, line_break: str | bytes = "\n") -> Generator[Any, None, None]:
-        """Runs the command, and yields its lines without `line_break`, or `bytes` as they come if not `cut_lines`.
+        """Runs the command anew, so this method is itself a reader. Closing or dropping the result ends the command.
 
-        Closing or dropping the generator ends the command.
+        Args:
+            cut_lines: Whether to give lines of text. Otherwise it gives `bytes` as they arrive.
+            line_break: What ends a line.
+
+        Returns:
+            A generator of the lines, without their ends.
+
+        Raises:
+            DataLossError: After the lines that it finished, if the command failed. The message has its error output.
         """
         if not cut_lines:
             return self._pieces()

@@ -20,7 +20,13 @@ __all__ = ["cloud_reader", "np_array", "recordio", "text_file"]
 
 
 def np_array(x: Any) -> Reader[Any]:
-    """The slices of an array's first axis. An array with no axes is one sample.
+    """Reads the rows of an array.
+
+    Args:
+        x: The array. One with no axes is a single sample.
+
+    Returns:
+        A reader of the slices of its first axis.
 
     >>> [row.tolist() for row in fl.reader.creator.np_array(np.eye(2))()]
     [[1.0, 0.0], [0.0, 1.0]]
@@ -30,14 +36,33 @@ def np_array(x: Any) -> Reader[Any]:
 
 
 def text_file(path: Any, *, encoding: str | None = "utf-8") -> Reader[Any]:
-    """The lines of a file without their line ends, as `str`, or as `bytes` with `encoding=None`."""
+    """Reads the lines of a text file.
+
+    Args:
+        path: The file.
+        encoding: Its encoding, or `None` for `bytes`.
+
+    Returns:
+        A reader of the lines, without their ends.
+    """
     return reader_of(TextLineDataset(path, encoding=encoding))
 
 
 def recordio(paths: Any, buf_size: int = 100, *, decode: Callable[[bytes], Any] | None = load_sample) -> Reader[Any]:
-    """The samples in RecordIO files. `paths` is a list, or a string with commas between the patterns.
+    """Reads the samples in RecordIO files.
 
-    Records are unpickled, plain data and NumPy arrays only. `decode` takes another function, or `None` for the bytes.
+    Args:
+        paths: A list of paths, or a string with commas between patterns.
+        buf_size: How many samples to read ahead.
+        decode: A function of a record's bytes, or `None` for the bytes themselves. By default records are unpickled,
+            but only plain data and NumPy arrays. For files that you trust, pass `pickle.loads`.
+
+    Returns:
+        A reader of the samples.
+
+    Raises:
+        InvalidArgumentError: While reading, if a record is a pickle that could run code.
+        DataLossError: While reading, if a file is damaged.
     """
     records = RecordIODataset(split_patterns(paths))
     samples = records if decode is None else records.map(function("decode", decode))

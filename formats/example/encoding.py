@@ -18,10 +18,19 @@ _INT64_RANGE = range(-(1 << 63), 1 << 63)
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:
-    """A serialized Example that holds `features`.
+    """Makes a serialized `tf.train.Example`, such as a TFRecord file holds.
 
     Integers and booleans are stored as int64, floats as float32, and `str` as UTF-8 bytes. Arrays and lists are
     flattened, since an Example has no shapes. `None` and `[]` are stored as a feature with no value.
+
+    Args:
+        features: A dict of values by name.
+
+    Returns:
+        The record's bytes.
+
+    Raises:
+        InvalidArgumentError: A value is of another kind.
 
     >>> fl.encode_example({"a": [1, 2]}).hex(" ")
     '0a 0d 0a 0b 0a 01 61 12 06 1a 04 0a 02 01 02'

@@ -30,10 +30,16 @@ _ALIASES = {
 
 @dataclass(frozen=True)
 class FixedLenFeature:
-    """A feature with the same `shape` in every record.
+    """Describes a feature that has the same shape in every record, for `parse_example`.
 
-    `dtype` is `np.int64`, `np.float32`, `bytes` or `str`. A record without the feature gets `default_value`, which
-    has that shape or is one value to fill it with. With no default, such a record is an error.
+    Args:
+        shape: The shape; `()` for a single value.
+        dtype: `np.int64`, `np.float32`, `bytes` or `str`.
+        default_value: What a record without the feature gets: an array of that shape, or one value to fill it with.
+            Without a default, such a record is an error.
+
+    >>> int(fl.parse_single_example(fl.encode_example({}), {"label": fl.FixedLenFeature((), np.int64, -1)})["label"])
+    -1
     """
 
     shape: Any
@@ -78,9 +84,15 @@ class FixedLenFeature:
 
 @dataclass(frozen=True)
 class VarLenFeature:
-    """A feature with any number of values: a 1-D array for one record, and a `Ragged` for several.
+    """Describes a feature with any number of values, for `parse_example`.
 
-    `dtype` is `np.int64`, `np.float32`, `bytes` or `str`. A record without the feature has no values.
+    It gives a 1-D array for one record, and a `fl.Ragged` for several. A record without the feature has no values.
+
+    Args:
+        dtype: `np.int64`, `np.float32`, `bytes` or `str`.
+
+    >>> fl.parse_single_example(fl.encode_example({"ids": [4, 5]}), {"ids": fl.VarLenFeature(np.int64)})
+    {'ids': array([4, 5])}
     """
 
     dtype: Any
@@ -94,13 +106,17 @@ class VarLenFeature:
 
 @dataclass(frozen=True)
 class FixedLenSequenceFeature:
-    """Any number of steps that each have `shape`: an array with one more axis, at the front.
+    """Describes a feature with any number of steps of one shape. It gives an array with a row for each step.
 
-    In a SequenceExample it reads a feature list. An absent list has no steps if `allow_missing`, and is an error
-    otherwise. A step with no value gets `default_value`.
+    In a SequenceExample it reads a feature list. In an Example it cuts the feature's values into steps.
 
-    In an Example it needs `allow_missing=True`, and cuts the feature's values into steps. Several records that are
-    parsed together are padded to the longest with `default_value`, or with zeros or empty strings.
+    Args:
+        shape: The shape of one step.
+        dtype: `np.int64`, `np.float32`, `bytes` or `str`.
+        allow_missing: Whether a record without the feature has no steps. Otherwise it is an error. For an Example,
+            it must be true.
+        default_value: What a step with no value gets. It also pads Examples that are parsed together, in place of
+            zeros or empty strings.
 
     >>> records = [fl.encode_example({"ids": ids}) for ids in ([1, 2, 3], [4])]
     >>> fl.parse_example(records, {"ids": fl.FixedLenSequenceFeature((), np.int64, allow_missing=True)})["ids"].tolist()

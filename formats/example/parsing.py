@@ -34,14 +34,42 @@ Features = Mapping[str, Feature]
 
 
 def parse_single_example(record: bytes, features: Features) -> dict[str, Any]:
-    """The `features` of one serialized Example: scalars for shape `()`, and arrays otherwise."""
+    """Parses one serialized `tf.train.Example`.
+
+    Args:
+        record: The record's bytes.
+        features: As for `parse_example`.
+
+    Returns:
+        A dict with a scalar for each feature of shape `()`, and an array for each other.
+
+    Raises:
+        InvalidArgumentError: A feature is missing, or has another type or size.
+        DataLossError: The record is not an Example.
+
+    >>> fl.parse_single_example(fl.encode_example({"word": "tea"}), {"word": fl.FixedLenFeature((), str)})
+    {'word': 'tea'}
+    """
     return _parser_for(features).parse_one(record)
 
 
 def parse_example(records: Iterable[bytes], features: Features) -> dict[str, Any]:
-    """The `features` of several serialized Examples, with a first axis added.
+    """Parses a batch of serialized `tf.train.Example` records. In a pipeline, use `Dataset.parse_example`.
 
-    A `VarLenFeature` comes as a `Ragged`, and a `FixedLenSequenceFeature` is padded to the longest.
+    Args:
+        records: A list or array of `bytes`.
+        features: A dict from names to `FixedLenFeature`, `VarLenFeature` or `FixedLenSequenceFeature`.
+
+    Returns:
+        A dict of arrays with a row for each record. A `VarLenFeature` comes as a `fl.Ragged`, and a
+        `FixedLenSequenceFeature` is padded to the longest.
+
+    Raises:
+        InvalidArgumentError: A feature is missing, or has another type or size.
+        DataLossError: A record is not an Example.
+
+    >>> fl.parse_example([fl.encode_example({"y": y}) for y in (3, 4)], {"y": fl.FixedLenFeature((), np.int64)})
+    {'y': array([3, 4])}
     """
     return _parser_for(features).decode_batch(records)
 

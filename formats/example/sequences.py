@@ -20,15 +20,27 @@ def parse_single_sequence_example(
     context_features: Features | None = None,
     sequence_features: Mapping[str, SequenceFeature] | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The context and the feature lists of one serialized SequenceExample, as two dicts.
+    """Parses one serialized `tf.train.SequenceExample`.
 
-    A `FixedLenSequenceFeature` gives an array with one row for each step, and a `VarLenFeature` gives a `Ragged`.
+    Args:
+        record: The record's bytes.
+        context_features: The features to read from its context, as for `parse_example`.
+        sequence_features: The feature lists to read. A `FixedLenSequenceFeature` gives an array with a row for each
+            step, and a `VarLenFeature` gives a `fl.Ragged`.
+
+    Returns:
+        Two dicts: the context, and the feature lists.
+
+    Raises:
+        InvalidArgumentError: A feature is missing, or has another type or size.
+        DataLossError: The record is not a SequenceExample.
 
     >>> record = bytes.fromhex("0a0c0a0a0a016312051a030a0107 12150a130a0173120e 0a051a030a0101 0a051a030a0102")
-    >>> fl.parse_single_sequence_example(
+    >>> context, lists = fl.parse_single_sequence_example(
     ...     record, {"c": fl.FixedLenFeature((), np.int64)}, {"s": fl.FixedLenSequenceFeature((), np.int64)}
     ... )
-    ({'c': np.int64(7)}, {'s': array([1, 2])})
+    >>> int(context["c"]), lists["s"].tolist()
+    (7, [1, 2])
     """
     if not context_features and not sequence_features:
         raise InvalidArgumentError("give context_features, sequence_features or both; infer_features can find them")

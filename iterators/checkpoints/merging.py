@@ -24,12 +24,20 @@ BY_RANK = "merged state"
 
 
 def merge_states(states: Iterable[State]) -> State:
-    """One state that every rank can load, from the `state_dict()` of each rank at the same step, in rank order.
+    """Joins the states of all ranks into one that every rank can load.
 
     It restores any number of ranks, at any batch size, if the iterators are `elastic`, or have lanes that have not
     ended with only maps, batching and `prefetch` after `shard`. Otherwise, and for loaders, it restores the same number
-    of ranks, each to its own place. Another step, another pipeline, or a missing or doubled rank is a
-    `CheckpointError`.
+    of ranks, each to its own place.
+
+    Args:
+        states: Each rank's `state_dict()` at the same step, in rank order.
+
+    Returns:
+        A dict of plain JSON, for `load_state_dict`.
+
+    Raises:
+        CheckpointError: The states are of different steps or pipelines, or a rank is missing or there twice.
 
     >>> rows = fl.Dataset.from_lanes(lambda lane: lane.share(fl.Dataset.range(8)), 4)
     >>> ranks = [iter(rows.shard(2, rank)) for rank in range(2)]

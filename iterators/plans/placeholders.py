@@ -74,7 +74,17 @@ class Placeholder:
 
 
 def placeholder(dtype: Any, shape: Iterable[int | None] | None = None, name: str | None = None) -> Any:
-    """Stands for a source's data or filenames, a count, a size or a seed, until an iterator is initialized.
+    """Makes a stand-in for a value that is given when an iterator is initialized, as in TensorFlow 1.
+
+    It can stand for a source's data or filenames, or for a count, a size or a seed.
+
+    Args:
+        dtype: The value's NumPy dtype, or `str` or `bytes`.
+        shape: Its shape, with `None` for a size that may vary. By default any shape is allowed.
+        name: What errors and checkpoints call it.
+
+    Returns:
+        The placeholder, which is also its key in `initialize(feeds)`.
 
     >>> n = fl.placeholder(np.int64, shape=(), name="n")
     >>> it = fl.Dataset.range(n).make_initializable_iterator()

@@ -16,7 +16,10 @@ from feedline.formats.errors import InvalidArgumentError
 
 
 class TensorShape(tuple[int | None, ...]):
-    """A tuple of sizes, with None for one that varies.
+    """An array's shape, in which some sizes may be unknown. It is a tuple.
+
+    Args:
+        dims: The sizes, with `None` for one that varies.
 
     >>> fl.TensorShape([None, 3]).is_compatible_with((32, 3))
     True
@@ -34,11 +37,22 @@ class TensorShape(tuple[int | None, ...]):
         return len(self)
 
     def as_list(self) -> list[int | None]:
-        """The sizes, with None for those that are unknown."""
+        """TensorFlow's form of `list(shape)`.
+
+        Returns:
+            The sizes, with `None` for those that are unknown.
+        """
         return list(self)
 
     def is_compatible_with(self, other: Iterable[int | None]) -> bool:
-        """Whether some array has both shapes."""
+        """Compares with another shape, letting `None` match any size.
+
+        Args:
+            other: The other shape.
+
+        Returns:
+            Whether some array has both shapes.
+        """
         sizes = tuple(other)
         return len(sizes) == len(self) and all(
             a is None or b is None or a == b for a, b in zip(self, sizes, strict=True)
@@ -47,9 +61,11 @@ class TensorShape(tuple[int | None, ...]):
 
 @dataclass(frozen=True, init=False, repr=False)
 class TensorSpec:
-    """The shape and dtype of a leaf. `dtype` is a NumPy dtype, or `str`, `bytes` or `object`.
+    """The shape and dtype of one value in an element.
 
-    A shape of None allows any rank.
+    Args:
+        shape: The sizes, with `None` for one that varies. A shape of `None` allows any number of axes.
+        dtype: A NumPy dtype, or `str`, `bytes` or `object`.
 
     >>> fl.TensorSpec((None, 28), np.uint8)
     TensorSpec(shape=(None, 28), dtype=uint8)
@@ -66,7 +82,14 @@ class TensorSpec:
         return f"TensorSpec(shape={self.shape}, dtype={getattr(self.dtype, '__name__', self.dtype)})"
 
     def is_compatible_with(self, other: TensorSpec) -> bool:
-        """Whether some value fits both."""
+        """Compares with another spec, letting `None` match any size.
+
+        Args:
+            other: The other spec.
+
+        Returns:
+            Whether some value fits both.
+        """
         if self.dtype is not object and other.dtype is not object and str(self.dtype) != str(other.dtype):
             return False
         return self.shape is None or other.shape is None or self.shape.is_compatible_with(other.shape)
@@ -166,10 +189,18 @@ class Described:
 
     @property
     def output_shapes(self) -> Any:
-        """The shapes of `element_spec`."""
+        """TensorFlow 1's name for the shapes in `element_spec`.
+
+        >>> fl.Dataset.range(4).batch(2).output_shapes.as_list()
+        [None]
+        """
         return map_leaves(lambda leaf: leaf.shape, self.element_spec)
 
     @property
     def output_types(self) -> Any:
-        """The dtypes of `element_spec`."""
+        """TensorFlow 1's name for the dtypes in `element_spec`.
+
+        >>> fl.Dataset.range(4).output_types
+        dtype('int64')
+        """
         return map_leaves(lambda leaf: leaf.dtype, self.element_spec)

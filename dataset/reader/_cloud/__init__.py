@@ -106,17 +106,34 @@ def cloud_reader(
     on_corrupt: str = "error",
     max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
 ) -> CloudReader:
-    """A reader whose passes are shared by all the trainers that name the same files, etcd cluster and `job`.
+    """Shares the records of each pass among whichever trainers are running, through etcd. It needs the `etcd` extra.
 
-    Each record of a pass goes to one trainer, and again to another if that one dies. Trainers may join and leave at
-    any time. One that is silent for about `timeout_sec` loses its task, and an etcd that is silent for as long (or for
-    `outage_sec`, once it has been reached) is an error.
+    The files are cut into tasks. Each task goes to one trainer, and again to another if that one dies. Trainers may
+    join and leave at any time. This call connects to etcd and registers the files.
 
-    RecordIO records are unpickled, plain data and NumPy arrays only; TFRecord gives `bytes` and text `str`. `decode`
-    takes another function, or `None` for the records as they are.
+    Args:
+        paths: Files, folders, URLs or patterns, in a list or with commas between them, in any order.
+        etcd_endpoints: The cluster's members, in a list or with commas between them. One that fails is passed over.
+        timeout_sec: How long a silent trainer keeps its tasks, and how long etcd may be unreachable.
+        buf_size: How many samples the decorators around this reader may hold before the trainer sees them.
+        job: A name for the run. Trainers share passes if they have the same files, format, cluster and `job`.
+        format: `"recordio"`, `"tfrecord"` or `"text"`.
+        decode: A function of each record, or `None` for the records as they are. By default RecordIO records are
+            unpickled, but only plain data and NumPy arrays; TFRecord gives `bytes`, and text `str`.
+        per_task: A decorator to apply to each task. The task is then done only when all its results have been used.
+        task_bytes: A task's size. By default it is a 64th of the data, and at most 64 MiB.
+        outage_sec: How long etcd may be unreachable once it has been reached; `timeout_sec` by default.
+        tls: A dict of the paths `ca_cert`, `cert_cert` and `cert_key`. etcd's user accounts are not supported.
+        encoding: For text, as for `fl.TextLineDataset`.
+        skip_header_lines: For text, as for `fl.TextLineDataset`.
+        on_corrupt: As for the file sources.
+        max_record_bytes: As for the file sources.
 
-    Decorators around this reader hold samples that the trainer has not seen; `buf_size` says how many to allow for.
-    `per_task` applies a decorator to each task instead, which is done only when all of its results have been used.
+    Returns:
+        A reader. Each call takes part in one pass, whose number is its `next_pass`.
+
+    Raises:
+        ConnectionError: etcd cannot be reached. It is also a `fl.Error`.
     """
     timeout = _seconds("timeout_sec", timeout_sec)
     outage = timeout if outage_sec is None else _seconds("outage_sec", outage_sec)
