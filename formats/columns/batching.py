@@ -20,6 +20,7 @@ from feedline.formats.columns.blocks import (
     StringBlock,
     StructBlock,
 )
+from feedline.formats.columns.nullable import NullableBlock
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.stacking import (
     as_array,
@@ -42,6 +43,12 @@ _SMALLEST_UNCOPIED = 1 << 18
 
 
 def make_batches(block: Block, size: int, batch_leaves: LeafBatcher, path: Path = ()) -> list[Any]:
+    if isinstance(block, NullableBlock) and isinstance(block := block.resolve(), NullableBlock):
+        if len(block) > size:
+            # Only the batches that have a gap are made from Python objects.
+            pieces = (block.slice(start, start + size) for start in range(0, len(block), size))
+            return [make_batches(piece, size, batch_leaves, path)[0] for piece in pieces]
+        block = ListBlock(block.elements())
     parts = split_keys(block, path)
     if parts is None:
         return batch_leaves(block, size, path)
@@ -71,7 +78,7 @@ def _python_items(block: Block) -> list[Any] | None:
         return held.items if type(block) is ListBlock else block.elements() if _is_tree(block) else None
     if isinstance(held, ArrayBlock) and held.array.dtype.kind == "O" and held.array.ndim == 1 and _is_tree(block):
         return block.elements()
-    return None
+    return block.elements() if isinstance(held, NullableBlock) and _is_tree(block) else None
 
 
 def _is_tree(block: Block) -> bool:
@@ -99,6 +106,8 @@ def dense_batches(block: Block, size: int, path: Path) -> list[Any]:
         gathered = [block.source.take(block.rows[start : start + size]) for start in starts]
         return [np.ascontiguousarray(batch.columns()[0]) for batch in gathered]
     block = block.resolve()
+    if isinstance(block, RaggedBlock):
+        block = _as_matrix(block)
     if isinstance(block, SpareBlock) and size * block.array[0].nbytes >= _SMALLEST_UNCOPIED:
         return [block.array[start : start + size] for start in starts]
     if isinstance(block, StringBlock) or _is_numeric(block):
@@ -109,9 +118,24 @@ def dense_batches(block: Block, size: int, path: Path) -> list[Any]:
     return [own_objects(block, batch) for batch in batches]
 
 
+def _as_matrix(block: RaggedBlock) -> Block:
+    """Lists of numbers that all have one length, as embeddings do, are one array."""
+    values, lengths = block.ragged.values, block.ragged.row_lengths()
+    if not _is_plain(values) or not len(lengths) or (lengths != lengths[0]).any():
+        return block
+    return ArrayBlock(values.reshape(len(lengths), lengths[0], *values.shape[1:]))
+
+
+def _is_plain(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "biufc" and array.dtype.isnative
+
+
 def ragged_batches(block: Block, size: int, path: Path) -> list[Any]:
     """Leaves of rank 1 or more become `Ragged`."""
     block, starts = block.resolve(), range(0, len(block), size)
+    if isinstance(block, ArrayBlock) and block.array.ndim > 1 and _is_plain(block.array):
+        count, length, *rest = block.array.shape
+        block = RaggedBlock(Ragged._of(block.array.reshape(count * length, *rest), np.arange(count + 1) * length))
     if isinstance(block, RaggedBlock):
         return [block.ragged[start : start + size].copy() for start in starts]
     if isinstance(block, StringBlock) or (_is_numeric(block) and block.columns()[0].ndim == 1):

@@ -6,7 +6,7 @@ A block is never changed once made. `elements` hands out values that the receive
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -48,20 +48,20 @@ class Block(ABC):
         """A quick estimate of the memory that the elements need."""
 
     def layout(self) -> object:
-        """Blocks with equal layouts can be joined, or share a buffer, without becoming Python objects."""
+        """Blocks with equal layouts are joined by `_join`."""
         return type(self)
 
     def columns(self) -> list[Array]:
         """The contents as arrays with one row per element."""
         return [object_array(self.elements())]
 
-    def with_columns(self, columns: Iterator[Array]) -> Block:
-        """The inverse of `columns`, for other rows of this layout."""
-        return ListBlock(next(columns).tolist())
-
     def _join(self, blocks: Sequence[Self]) -> Block:
         """`blocks`, which have this layout, end to end."""
-        return self.with_columns(map(np.concatenate, zip(*[block.columns() for block in blocks], strict=True)))
+        return _as_objects(blocks)
+
+    def _join_unlike(self, blocks: Sequence[Block]) -> Block | None:
+        """`blocks`, which include this one, end to end. None if they must become Python objects for that."""
+        return None
 
     def resolve(self) -> Block:
         """The same elements, in a block that is not a `Selection`."""
@@ -118,13 +118,10 @@ class ArrayBlock(Block):
         return array.size * mean_size(array.reshape(-1)) if array.dtype.kind == "O" else array.nbytes
 
     def layout(self) -> object:
-        return (self.array.dtype.str, self.array.dtype, self.array.shape[1:])
+        return (ArrayBlock, self.array.dtype, self.array.shape[1:])
 
     def columns(self) -> list[Array]:
         return [self.array]
-
-    def with_columns(self, columns: Iterator[Array]) -> Block:
-        return ArrayBlock(next(columns))
 
     def _join(self, blocks: Sequence[Self]) -> Block:
         return ArrayBlock(np.concatenate([block.array for block in blocks]))
@@ -162,8 +159,11 @@ class StringBlock(Block):
     def columns(self) -> list[Array]:
         return [self.strings]
 
-    def with_columns(self, columns: Iterator[Array]) -> Block:
-        return StringBlock(next(columns))
+    def _join(self, blocks: Sequence[Self]) -> Block:
+        return StringBlock(np.concatenate([block.strings for block in blocks]))
+
+    def _join_unlike(self, blocks: Sequence[Any]) -> Block | None:
+        return StringBlock._join(self, blocks) if all(isinstance(block, StringBlock) for block in blocks) else None
 
 
 class RaggedBlock(Block):
@@ -261,12 +261,15 @@ class StructBlock(Block):
     def columns(self) -> list[Array]:
         return [column for child in self.children for column in child.columns()]
 
-    def with_columns(self, columns: Iterator[Array]) -> Block:
-        return StructBlock(self.branch, [child.with_columns(columns) for child in self.children])
-
     def _join(self, blocks: Sequence[Self]) -> Block:
         per_key = zip(*[block.children for block in blocks], strict=True)
         return StructBlock(self.branch, [children[0]._join(children) for children in per_key])
+
+    def _join_unlike(self, blocks: Sequence[Any]) -> Block | None:
+        if not all(isinstance(block, StructBlock) and block.branch == self.branch for block in blocks):
+            return None
+        per_key = zip(*[block.children for block in blocks], strict=True)
+        return StructBlock(self.branch, list(map(concatenate, per_key)))
 
 
 class Selection(Block):
@@ -296,11 +299,8 @@ class Selection(Block):
     def layout(self) -> object:
         return (Selection, id(self.source))
 
-    def columns(self) -> list[Array]:
-        return [self.rows]
-
-    def with_columns(self, columns: Iterator[Array]) -> Block:
-        return Selection(self.source, next(columns))
+    def _join(self, blocks: Sequence[Self]) -> Block:
+        return Selection(self.source, np.concatenate([block.rows for block in blocks]))
 
     def resolve(self) -> Block:
         return self.source.take(self.rows)
@@ -310,17 +310,27 @@ class Selection(Block):
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
-    """`blocks` end to end. Unlike blocks become Python objects, so that no element's dtype changes."""
+    """`blocks` end to end. A column whose parts are unlike becomes Python objects, so that no dtype changes."""
     if len(blocks) == 1:
         return blocks[0]
     if not _alike(blocks):
         blocks = [block.resolve() for block in blocks]
         if not _alike(blocks):
-            joiner = next((block for block in blocks if block.failures is not None), None)
-            if joiner is not None:
-                return joiner._join(blocks)
-            return ListBlock([element for block in blocks for element in block.elements()]).located(_origins(blocks))
+            return _joined_unlike(blocks).located(_origins(blocks))
     return blocks[0]._join(blocks).located(_origins(blocks))
+
+
+def _joined_unlike(blocks: Sequence[Block]) -> Block:
+    if failed := [block for block in blocks if block.failures is not None]:
+        return failed[0]._join(blocks)
+    for one_of_its_kind in {type(block): block for block in blocks}.values():
+        if (joined := one_of_its_kind._join_unlike(blocks)) is not None:
+            return joined
+    return _as_objects(blocks)
+
+
+def _as_objects(blocks: Sequence[Block]) -> Block:
+    return ListBlock([element for block in blocks for element in block.elements()])
 
 
 def join_results(pieces: Iterable[Block]) -> Block:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline.formats import kernels
 from feedline.formats.columns.blocks import (
     Array,
     ArrayBlock,
@@ -23,23 +24,31 @@ from feedline.formats.columns.blocks import (
     StructBlock,
     object_array,
 )
-from feedline.formats.columns.nullable import NullableBlock, with_gaps
+from feedline.formats.columns.nullable import NullableBlock
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.trees import Branch
 from feedline.formats.errors import InvalidArgumentError
 
-_STRINGS = {
-    **dict.fromkeys(["string", "large_string", "string_view"], str),
-    **dict.fromkeys(["binary", "large_binary", "binary_view"], bytes),
+_DAYS = np.dtype("M8[D]")
+_NUMBERS = ["float16", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
+# By the type's id, which is many times quicker to get than its name or its hash.
+_SCALARS: dict[int, Any] = {
+    **{getattr(pa, name)().id: np.dtype(name) for name in _NUMBERS},
+    pa.bool_().id: np.dtype(bool),
+    pa.date32().id: _DAYS,
+    pa.date64().id: np.dtype("M8[ms]"),
+    **{kind.id: str for kind in (pa.string(), pa.large_string(), pa.string_view())},
+    **{kind.id: bytes for kind in (pa.binary(), pa.large_binary(), pa.binary_view())},
 }
-_NUMBERS = {"bool": "?", "halffloat": "f2", "float": "f4", "double": "f8", "date32[day]": "M8[D]"} | {
-    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+_OFFSETS: dict[int, np.dtype[Any]] = {
+    **{kind.id: np.dtype(np.int32) for kind in (pa.string(), pa.binary())},
+    **{kind.id: np.dtype(np.int64) for kind in (pa.large_string(), pa.large_binary())},
 }
 
 
-def table_block(table: Any) -> Block:
-    """The rows of a record batch or table, as dicts."""
-    return StructBlock(named(table.schema.names), [column_block(column) for column in table.columns])
+def table_block(table: Any, names: Branch | None = None) -> Block:
+    """The rows of a record batch or table, as dicts. A caller that has many passes their `names`, checked once."""
+    return StructBlock(names or named(table.schema.names), [column_block(column) for column in table.columns])
 
 
 def named(names: list[Any]) -> Branch:
@@ -56,22 +65,19 @@ def column_block(column: Any) -> Block:
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, pa.DictionaryArray):
         return _coded(column)
-    values, missing = _values(column), missing_in(column)
-    if not isinstance(values, StructBlock | ListBlock):
-        return NullableBlock(values, missing)
-    return ListBlock(with_gaps(values.elements(), missing)) if column.null_count else values
+    return NullableBlock.of(_values(column), missing_in(column)) if column.null_count else _values(column)
 
 
 def _coded(column: Any) -> Block:
     """Rows that share an entry share one string, however long it is."""
-    if str(column.type.value_type) not in _STRINGS or column.null_count == len(column):
+    if dtype_of_type(column.type.value_type) not in (str, bytes) or column.null_count == len(column):
         return column_block(column.dictionary_decode())
     missing, codes = missing_in(column), numbers_in(column.indices, dtype_of_type(column.type.index_type))
     used, places = np.unique(np.where(missing, codes[missing.argmin()], codes), return_inverse=True)
     entries = column.dictionary.take(
         pa.Array.from_buffers(column.type.index_type, len(used), [None, pa.py_buffer(used)])
     )
-    return NullableBlock(StringBlock(strings_in(entries)[places]), missing | missing_in(entries)[places])
+    return NullableBlock(StringBlock(strings_in(entries)[places]), missing | missing_in(entries)[places]).resolve()
 
 
 def missing_in(column: Any) -> Array:
@@ -87,21 +93,17 @@ def numbers_in(column: Any, dtype: np.dtype[Any]) -> Array:
     data, start, stop = column.buffers()[1], column.offset, column.offset + len(column)
     if dtype.kind == "b":
         return np.unpackbits(np.frombuffer(data, np.uint8), count=stop, bitorder="little")[start:].view(bool)
-    if dtype == "M8[D]":
+    if dtype == _DAYS:
         return np.frombuffer(data, np.int32, stop)[start:].astype(dtype)
-    return np.frombuffer(data, dtype, stop)[start:]
+    return np.frombuffer(data, dtype, stop - start, start * dtype.itemsize)
 
 
 def dtype_of_type(kind: Any) -> Any:
     """A NumPy dtype, `str` or `bytes` for an Arrow type whose values are such scalars, and otherwise None."""
-    if isinstance(kind, pa.TimestampType | pa.DurationType):
+    dtype = _SCALARS.get(kind.id)
+    if dtype is None and isinstance(kind, pa.TimestampType | pa.DurationType):
         return np.dtype(f"{'M' if isinstance(kind, pa.TimestampType) else 'm'}8[{kind.unit}]")
-    if kind.num_fields:
-        return None
-    name = str(kind)
-    if name in _NUMBERS:
-        return np.dtype(_NUMBERS[name])
-    return np.dtype("M8[ms]") if name == "date64[ms]" else _STRINGS.get(name)
+    return dtype
 
 
 def spec_of_type(
@@ -153,8 +155,15 @@ def _axes(tensor: Any) -> list[int]:
 
 
 def strings_in(column: Any) -> Array:
-    # `to_numpy` would import pandas where that is installed, which takes longer than reading most files.
-    return object_array(column.to_pylist())
+    """A column of strings as an object array, with anything at all in the place of a null."""
+    if not len(column) or (offset_type := _OFFSETS.get(column.type.id)) is None:
+        # `to_numpy` would import pandas where that is installed, which takes longer than reading most files.
+        return object_array(column.to_pylist())
+    _, offsets, data = column.buffers()
+    edges = np.frombuffer(offsets, offset_type, len(column) + 1, column.offset * offset_type.itemsize).astype(np.int64)
+    sizes = np.where(missing_in(column), 0, np.diff(edges)) if column.null_count else np.diff(edges)
+    cut = kernels.decode_spans if _SCALARS[column.type.id] is str else kernels.cut_spans
+    return object_array(cut(data or b"", edges[:-1], sizes))
 
 
 def _lists(column: Any) -> Block:

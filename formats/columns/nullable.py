@@ -1,35 +1,41 @@
-"""A block for a table's column in which any value may be missing."""
+"""A block for a table's column in which some values are missing."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from feedline.formats.columns.blocks import Array, Block, Rows
-from feedline.formats.columns.unbatching import as_kept
+from feedline.formats.columns.blocks import Array, Block, ListBlock, Rows, concatenate
 
 
 class NullableBlock(Block):
-    """Elements are those of `values`, which are leaves, or None where `missing` is true.
+    """Elements are those of `values`, or None where `missing` is true. `values` holds anything of its type there.
 
-    Its layout is the same with gaps and without, so that one gap does not turn a whole shuffle buffer into Python
-    objects. Where there are none, `resolve` gives the plain values, and batches are cut from those.
+    It joins blocks that have no gaps, and shares a shuffle buffer with them, without becoming Python objects. Where it
+    has none itself, `resolve` gives the plain values, and batches are cut from those.
     """
 
     def __init__(self, values: Block, missing: Array) -> None:
         self.values = values
         self.missing = missing
 
+    @staticmethod
+    def of(values: Block, missing: Array) -> Block:
+        """A list of Python values holds its own gaps."""
+        if isinstance(values, ListBlock):
+            return ListBlock(with_gaps(values.elements(), missing))
+        return NullableBlock(values, missing)
+
     def __len__(self) -> int:
         return len(self.missing)
 
     def _slice(self, start: int, stop: int) -> Block:
-        return NullableBlock(self.values.slice(start, stop), self.missing[start:stop])
+        return NullableBlock(self.values._slice(start, stop), self.missing[start:stop])
 
     def _take(self, rows: Rows) -> Block:
-        return NullableBlock(self.values.take(rows), self.missing[rows])
+        return NullableBlock(self.values._take(rows), self.missing[rows])
 
     def elements(self) -> list[Any]:
         return with_gaps(self.values.elements(), self.missing)
@@ -40,19 +46,20 @@ class NullableBlock(Block):
     def layout(self) -> object:
         return (NullableBlock, self.values.layout())
 
-    def columns(self) -> list[Array]:
-        return [*self.values.columns(), self.missing]
-
-    def with_columns(self, columns: Iterator[Array]) -> Block:
-        # Ragged values come back as a plain list, which a cache would not know to protect in here.
-        return NullableBlock(as_kept(self.values.with_columns(columns)), next(columns))
-
     def _join(self, blocks: Sequence[Self]) -> Block:
-        values = self.values._join([block.values for block in blocks])
-        return NullableBlock(values, np.concatenate([block.missing for block in blocks]))
+        return self._join_unlike(blocks)
+
+    def _join_unlike(self, blocks: Sequence[Block]) -> Block:
+        values, missing = zip(*map(split_gaps, blocks), strict=True)
+        return NullableBlock.of(concatenate(values), np.concatenate(missing))
 
     def resolve(self) -> Block:
         return self if np.count_nonzero(self.missing) else self.values
+
+
+def split_gaps(block: Block) -> tuple[Block, Array]:
+    """Any block as values, and where they are missing."""
+    return (block.values, block.missing) if isinstance(block, NullableBlock) else (block, np.zeros(len(block), bool))
 
 
 def with_gaps(items: list[Any], missing: Array) -> list[Any]:

@@ -11,7 +11,7 @@ from feedline.formats import kernels
 from feedline.formats.columns.blocks import Array, Block, Rows, StringBlock, object_array
 
 # Larger records become `bytes` at once: an object costs little beside them, and is never copied again.
-_LARGEST_PACKED = 1 << 14
+LARGEST_PACKED = 1 << 14
 
 
 class PackedBlock(StringBlock):
@@ -74,7 +74,7 @@ class PackedBlock(StringBlock):
 def record_block(data: memoryview, starts: Rows, sizes: Rows, origins: Rows) -> Block:
     """The records that lie in order in `data`."""
     used = int(starts[-1] + sizes[-1])
-    if used > _LARGEST_PACKED * len(starts):
+    if used > LARGEST_PACKED * len(starts):
         return StringBlock(object_array(kernels.cut_spans(data, starts, sizes)), origins)
     return PackedBlock(np.frombuffer(data, np.uint8, used), starts, sizes).located(origins)
 

@@ -66,6 +66,19 @@ class Ragged:
         return Ragged._of(values, offsets)
 
     @staticmethod
+    def _gathered(values: Any, starts: NDArray[np.int64], lengths: NDArray[np.int64], out: Any = None) -> Ragged:
+        """The rows that begin at `starts` in `values`. They are written to the array `out`, if there is one."""
+        taken = Ragged._from_lengths(out, lengths)
+        if item_bytes := _plain_item_bytes(values):
+            if out is None:
+                taken.values = np.empty((taken.offsets[-1], *values.shape[1:]), values.dtype)
+            kernels.gather_rows(values, item_bytes, starts, taken.offsets, taken.values)
+        else:
+            places = np.repeat(starts - taken.offsets[:-1], lengths) + np.arange(taken.offsets[-1])
+            taken.values = values[places] if out is None else values.take(places, axis=0, out=out)
+        return taken
+
+    @staticmethod
     def _join(parts: Sequence[Ragged]) -> Ragged:
         values = [part.values for part in parts]
         joined = Ragged._join(values) if isinstance(values[0], Ragged) else np.concatenate(values)
@@ -109,17 +122,10 @@ class Ragged:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
     def _gather(self, index: Any) -> Ragged:
-        values, starts = self.values, np.ascontiguousarray(self.offsets[:-1][index])
+        starts = np.ascontiguousarray(self.offsets[:-1][index])
         if starts.ndim != 1:
             raise IndexError(f"a Ragged is indexed by one row number or a 1-D array of them, not shape {starts.shape}")
-        lengths = self.offsets[1:][index] - starts
-        taken = Ragged._from_lengths(None, lengths)
-        if item_bytes := _plain_item_bytes(values):
-            taken.values = np.empty((taken.offsets[-1], *values.shape[1:]), values.dtype)
-            kernels.gather_rows(values, item_bytes, starts, taken.offsets, taken.values)
-        else:
-            taken.values = values[np.repeat(starts - taken.offsets[:-1], lengths) + np.arange(taken.offsets[-1])]
-        return taken
+        return Ragged._gathered(self.values, starts, self.offsets[1:][index] - starts)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Ragged) and self.to_list() == other.to_list()

@@ -19,6 +19,7 @@ from feedline.formats.columns.blocks import (
     StructBlock,
     object_array,
 )
+from feedline.formats.columns.nullable import NullableBlock
 from feedline.formats.columns.packed import PackedBlock
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.stacking import as_array, lacks_numpy_dtype, types_of
@@ -107,6 +108,8 @@ def as_kept(block: Block) -> Block:
     """The same elements, in a block that may be handed out any number of times."""
     if isinstance(block, StructBlock):
         return StructBlock(block.branch, [as_kept(child) for child in block.children]).located(block.origins)
+    if isinstance(block, NullableBlock):
+        return NullableBlock(as_kept(block.values), block.missing).located(block.origins)
     if isinstance(block, PackedBlock):
         return block.kept()
     if isinstance(block, SpareBlock):

@@ -192,6 +192,11 @@ def cut_spans(data: Bytes, starts: Int64s, sizes: Int64s, /) -> list[bytes]:
     return [bytes(data[span]) for span in _spans(len(data), starts, sizes)]
 
 
+def decode_spans(data: Bytes, starts: Int64s, sizes: Int64s, /) -> list[str]:
+    """As `cut_spans`, decoded from UTF-8."""
+    return [span.decode() for span in cut_spans(data, starts, sizes)]
+
+
 def copy_spans(data: Bytes, starts: Int64s, sizes: Int64s, out: NDArray[np.uint8], places: Int64s, /) -> None:
     """Copies span i of `data` to `out[places[i]:]`."""
     for source, target in zip(_spans(len(data), starts, sizes), _spans(len(out), places, sizes), strict=True):
@@ -242,6 +247,28 @@ def pad_rows(values: NDArray[Any], item_bytes: int, offsets: Int64s, out: NDArra
     width = len(target) // max(len(offsets) - 1, 1)
     for row, (start, stop) in enumerate(pairwise(offsets.tolist())):
         _copy_items(target[row * width : (row + 1) * width], 0, source, start, stop - start)
+
+
+def _paired_rows(pairs: list[tuple[NDArray[Any], NDArray[Any]]], numbers: Int64s) -> list[tuple[Any, Any]]:
+    paired = []
+    for cells, rows in pairs if len(numbers) else []:
+        size, rest = divmod(rows.nbytes, len(numbers))
+        if rest or (size and not 0 <= numbers.min() <= numbers.max() < cells.nbytes // size):
+            raise ValueError("the rows do not fit their buffers")
+        paired += [(_item_rows(cells, size), _item_rows(rows, size))] if size else []
+    return paired
+
+
+def put_rows(pairs: list[tuple[NDArray[Any], NDArray[Any]]], numbers: Int64s, /) -> None:
+    """`cells[numbers] = rows` for each pair `(cells, rows)`. Rows are moved as bytes, so none may hold objects."""
+    for cells, rows in _paired_rows(pairs, numbers):
+        cells[numbers] = rows
+
+
+def take_rows(pairs: list[tuple[NDArray[Any], NDArray[Any]]], numbers: Int64s, /) -> None:
+    """`rows[:] = cells[numbers]` for each pair, as in `put_rows`."""
+    for cells, rows in _paired_rows(pairs, numbers):
+        rows[:] = cells[numbers]
 
 
 def join_integers(rows: list[Any], /) -> bytearray | None:

@@ -48,11 +48,14 @@ INTERNAL bool collect_spans(const Py_buffer *data, const Py_buffer *starts, cons
     apply(parse_examples) \
     apply(parse_example_spans) \
     apply(cut_spans) \
+    apply(decode_spans) \
     apply(copy_spans) \
     apply(read_spans) \
     apply(encode_varints) \
     apply(gather_rows) \
     apply(pad_rows) \
+    apply(put_rows) \
+    apply(take_rows) \
     apply(join_integers) \
     apply(resize_image) \
     apply(mirror_image) \

@@ -22,15 +22,19 @@ bool collect_spans(const Py_buffer *data, const Py_buffer *starts, const Py_buff
     return good;
 }
 
-KERNEL(cut_spans) {
+static PyObject *cut(PyObject *args, bool as_text) {
     Py_buffer data, starts, sizes;
     if (!PyArg_ParseTuple(args, "y*O&O&", &data, int64_array, &starts, int64_array, &sizes)) return NULL;
     Vector spans = {0};
-    PyObject *records = collect_spans(&data, &starts, &sizes, &spans) ? strings_of(&spans, false) : NULL;
+    PyObject *records = collect_spans(&data, &starts, &sizes, &spans) ? strings_of(&spans, as_text) : NULL;
     free(spans.bytes);
     RELEASE_BUFFERS(&data, &starts, &sizes);
     return records;
 }
+
+KERNEL(cut_spans) { return cut(args, false); }
+
+KERNEL(decode_spans) { return cut(args, true); }
 
 static bool copy(const Span *spans, size_t count, const Py_buffer *out, const int64_t *places) {
     for (size_t i = 0; i < count; i++) {

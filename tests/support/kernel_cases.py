@@ -132,6 +132,17 @@ def _pad_rows(rng: Random):
     return values, item_bytes, offsets, np.zeros((len(lengths), rng.choice([0, 4, 5, 15, 40, 41])), np.uint8)
 
 
+def _move_rows(rng: Random):
+    count = rng.randrange(6)
+
+    def pair(size):
+        sizes = size * rng.choice([5, 6, 6, 6, 9]), size * count + (rng.random() < 0.03)
+        return tuple(np.array(list(rng.randbytes(total)), np.uint8) for total in sizes)
+
+    pairs = [pair(rng.choice([0, 1, 2, 3, 4, 8, 20])) for _ in range(rng.randrange(4))]
+    return pairs, _spoiled(rng, rng.sample(range(6), count))
+
+
 def _join_integers(rng: Random):
     def item():
         return (
@@ -232,10 +243,13 @@ ARGUMENTS = {
     "encode_varints": lambda rng: (np.array([_number(rng) for _ in range(rng.randrange(30))], "u8").view(np.int64),),
     "parse_example_spans": _parse_example_spans,
     "cut_spans": _spans,
+    "decode_spans": lambda rng: _spans(rng, [_text(rng, rng.randrange(3)) for _ in range(rng.randrange(4))]),
     "copy_spans": _copy_spans,
     "read_spans": _read_spans,
     "gather_rows": _gather_rows,
     "pad_rows": _pad_rows,
+    "put_rows": _move_rows,
+    "take_rows": _move_rows,
     "join_integers": _join_integers,
     "mirror_image": _mirror_image,
     "copy_cursor": lambda rng: (_cursor(rng), rng.getrandbits(32)),
@@ -247,6 +261,9 @@ ARGUMENTS = {
 def outcome(module, name: str, arguments) -> object:
     """What a call returns and leaves in its arrays, or that it refuses."""
     arguments = [argument.copy() if isinstance(argument, np.ndarray) else argument for argument in arguments]
+    pairs = []
+    if name in ("put_rows", "take_rows"):
+        arguments[0] = pairs = [(cells.copy(), rows.copy()) for cells, rows in arguments[0]]
     try:
         result = getattr(module, name)(*arguments)
     except ValueError:
@@ -254,7 +271,7 @@ def outcome(module, name: str, arguments) -> object:
     arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
     if name.startswith("parse_example"):
         arrays = [matrix[:, : result[0]] for matrix in arrays[-2:]]
-    return result, [array.tobytes() for array in arrays]
+    return result, [array.tobytes() for array in [*arrays, *(array for pair in pairs for array in pair)]]
 
 
 def compare(native, name: str, seed: int) -> None:
