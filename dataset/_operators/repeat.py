@@ -10,10 +10,10 @@ import numpy as np
 
 from feedline.formats.arguments import integer
 from feedline.formats.columns.blocks import Block, Rows, Selection
-from feedline.formats.errors import CheckpointError
+from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import Growable
-from feedline.iterators.plans.kinds import Adjustable, Impure, is_impure
+from feedline.iterators.plans.kinds import Adjustable, Impure, Partition, is_impure
 from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Gather, Node, Operator, RandomAccess, node, walk
 from feedline.iterators.runtime.stream import ENDLESS, Cursor, PositionCursor, Stream
 from feedline.iterators.stages.chaining import Chaining, ChainingCursor
@@ -21,6 +21,8 @@ from feedline.iterators.stages.in_memory import whole_of
 from feedline.iterators.stages.indexed import Counted, gather_by_owner
 
 _PASSES_KEPT_OPEN = 4
+# In a row. A share that varies may still be empty in every pass.
+_MOST_EMPTY_PASSES = 200
 
 
 @node
@@ -56,16 +58,18 @@ class Repeat(Operator, Adjustable):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         saved, refill = ChainingCursor(*cursor or ()), context.revising.refill
         timeline = context.timeline(self, saved.part, refill.base if refill else 0)
+        empty_passes = 0
 
         def open_pass(number: int, at: Cursor, last_was_empty: bool) -> Stream | None:
+            nonlocal empty_passes
             count = json.loads(in_force := timeline.at(number)[1])
             if count is not None and number >= count:
                 timeline.ended = True
                 if refill is not None and in_force != timeline.value:
                     refill.wanted_by = self
                 return None
-            # A random filter may empty one pass and not the next, so a counted repeat tries them all.
-            if last_was_empty and (count is None or not self._may_vary()):
+            empty_passes = empty_passes + 1 if last_was_empty else 0
+            if empty_passes and not self._goes_on_after(empty_passes, endless=count is None):
                 return None
             timeline.reached = number + 1
             if refill is not None and at is None and number:
@@ -89,6 +93,17 @@ class Repeat(Operator, Adjustable):
             return ChainingCursor(position, (position - 1) // each, PositionCursor((position - 1) % each + 1))
 
         return Counted(context, saved.position, length, lambda a, b: Selection(block, np.arange(a, b) % each), mark)
+
+    def _goes_on_after(self, empty_passes: int, *, endless: bool) -> bool:
+        if not endless:
+            # A random filter may empty one pass and not the next, so a counted repeat tries them all.
+            return self._may_vary()
+        if empty_passes == _MOST_EMPTY_PASSES:
+            raise InvalidArgumentError(
+                f"This lane's share of the shuffled files gave repeat no element in {empty_passes} passes in a row. "
+                "Use fewer lanes, or put repeat inside lane.share, as in lane.share(dataset.repeat())."
+            )
+        return any(isinstance(stage, Partition) and stage.varies_in_length() for stage in walk(self.input))
 
     def _may_vary(self) -> bool:
         return any(stage.randomness() or isinstance(stage, Impure) for stage in walk(self.input))

@@ -16,7 +16,7 @@ from feedline.formats.storage.compression import suffix_compression
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import FileSizes
 from feedline.iterators.plans.kinds import Partition, Transparent, is_impure
-from feedline.iterators.plans.nodes import Node, node
+from feedline.iterators.plans.nodes import Node, node, random_stages
 from feedline.iterators.plans.placeholders import placeholders_of
 from feedline.iterators.program import Program
 from feedline.iterators.runtime.stream import Cursor, Stream
@@ -38,6 +38,9 @@ class FileShare(Partition):
 
     def settings(self) -> dict[str, Any]:
         return {"count": self.num_shards, "index": self.index}
+
+    def varies_in_length(self) -> bool:
+        return any(drawn.reorders and drawn.varies for _, drawn in random_stages(self.input))
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
         source = _files_of(self.input)

@@ -85,6 +85,10 @@ class Partition(Operator):
     num_shards: int
     index: int
 
+    def varies_in_length(self) -> bool:
+        """Whether one pass may leave it empty, and the next not."""
+        return False
+
 
 class SavesValues(Operator):
     """Its cursor holds users' values, and may be large."""

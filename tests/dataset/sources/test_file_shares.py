@@ -303,3 +303,31 @@ def test_read_factor(tmp_path):
     assert max(factor("parquet", [2000], group=10)) < 1.1
     assert min(factor("parquet", [2000], group=2000)) > 7
     assert read_factor(fl.Dataset.range(3).filter(bool)._plan, [0], 16) == 16
+
+
+@pytest.mark.parametrize("shuffled", ["shuffle_files", "list_files"])
+def test_an_endless_repeat_goes_on_past_passes_in_which_the_share_is_empty(tmp_path, shuffled):
+    files = corpus(tmp_path, "jsonl", [1, 2, 1]).shuffle_files(seed=0)
+    if shuffled == "list_files":
+        files = fl.JsonLinesDataset(fl.Dataset.list_files(tmp_path, seed=0))
+    lengths = [[len(ids(part.repeat(passes))) for passes in range(5)] for part in shares(files, 6)]
+    gapped = [index for index, row in enumerate(lengths) if row[-1] and len(set(row)) < len(row)]
+    assert gapped
+    for index in gapped:
+        expected = ids(share(files, index, 6).repeat(20))
+        assert ids(share(files, index, 6).repeat().take(len(expected))) == expected
+    fl.testing.assert_resumable(share(files, gapped[0], 6).repeat().take(4))
+
+
+@pytest.mark.filterwarnings("ignore:.*lanes")
+def test_a_share_that_is_empty_in_every_pass(tmp_path):
+    def first(make_lane, count=2):
+        return [row["id"] for row in islice(fl.Dataset.from_lanes(make_lane, count), 4)]
+
+    files = corpus(tmp_path, "jsonl", [1])
+    assert first(lambda lane: lane.share(files).repeat()) == [0] * 4
+    files = files.shuffle_files(seed=0)
+    with pytest.raises(fl.InvalidArgumentError, match="Use fewer lanes, or put repeat inside"):
+        first(lambda lane: lane.share(files).repeat())
+    assert first(lambda lane: lane.share(files).repeat(), 1) == [0] * 4
+    assert first(lambda lane: lane.share(files.repeat())) == [0] * 4
