@@ -203,7 +203,7 @@ def own_state(state: Any, plan: Node | None, rank: Rank | None = None, *, whole_
     if len({canonical_json(states[number]) for number in found}) > 1:
         raise CheckpointError(
             f"The merged state has a place for each of {len(states)} ranks, and nothing here tells which rank this is. "
-            "Use shard or a DistributedSampler, or restore with fl.Saver(..., rank=, num_ranks=)."
+            "Use shard or a DistributedSampler, or save and restore with fl.Saver(..., rank=, num_ranks=)."
         )
     return states[found[0]]
 

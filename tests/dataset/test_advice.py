@@ -5,6 +5,7 @@ Each case has the advice, a call that is given it, and the calls that follow it,
 
 import gzip
 import inspect
+import io
 import pickle
 import re
 import threading
@@ -15,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from remote_servers import WebServer, serving
 from shards import plain
 
 import feedline as fl
@@ -419,6 +421,154 @@ case(
     "For a dataset, pass iter(dataset)", lambda: fl.Saver({"a": ten}), lambda: [fl.Saver({"a": iter(ten)}).save(".", 1)]
 )
 
+# Images
+
+
+def image(kind="PNG"):
+    pytest.importorskip("PIL.Image").new("L", (3, 2), 7).save(data := io.BytesIO(), kind)
+    return data.getvalue()
+
+
+for kind in "PNG", "JPEG":
+    case(
+        f"the {kind} image is cut short or damaged",
+        lambda kind=kind: D.from_sequence([image(kind)[:-30], image()]).map(fl.decode_image),
+        (
+            lambda kind=kind: D.from_sequence([image(kind)[:-30], image()]).map(fl.decode_image).ignore_errors(),
+            [[[[7]] * 3] * 2],
+        ),
+    )
+varied(
+    "more than max_pixels=5; raise that",
+    lambda max_pixels=5: fl.decode_image(image(), max_pixels=max_pixels),
+    {"max_pixels": 6},
+    gives=[[[7]] * 3] * 2,
+)
+varied(
+    "pass a function of the height and width",
+    lambda crop=(0, 0, 9, 9): fl.decode_image(image(), crop=crop),
+    {"crop": lambda height, width: (1, 1, height - 1, width - 1)},
+    gives=[[[7], [7]]],
+)
+case(
+    "for a path, pass Path(path).read_bytes()",
+    lambda: D.list_files(file(image())).map(fl.decode_image),
+    lambda: D.list_files(file(image())).map(lambda path: fl.decode_image(Path(path).read_bytes())),
+)
+case(
+    "decode each image before batching",
+    lambda: D.from_sequence([image()]).batch(1).map(fl.decode_image),
+    lambda: D.from_sequence([image()]).map(fl.decode_image).batch(1),
+)
+
+# Checkpoints
+
+
+def after(ds, steps=1):
+    it = iter(ds)
+    for _ in range(steps):
+        next(it)
+    return it
+
+
+def restored(ds, state):
+    it = iter(ds)
+    it.load_state_dict(state)
+    return it
+
+
+def restored_by_saver(ds, path=".", step=None, **options):
+    fl.Saver({"a": (it := iter(ds))}, **options).restore(path, step)
+    return it
+
+
+def save(it, step=1, path=".", **options):
+    return fl.Saver({"a": it}, **options).save(path, step)
+
+
+def odd(rank):
+    return ten.shard(2, rank).filter(lambda x: x % 3)
+
+
+def own(rank):
+    """Nothing in a checkpoint tells these apart."""
+    return ten.filter(lambda x: x % 2 == rank)
+
+
+def passes(count):
+    return ten.repeat(count).group_by_window(lambda x: x % 2, lambda _, window: window, 20)
+
+
+def fed(name):
+    handle = fl.placeholder(str)
+    it = fl.Iterator.from_string_handle(handle)
+    members = [iter(ten)]
+    it.get_next({handle: members[0].string_handle(name)})
+    return it.state_dict()
+
+
+def merged(make):
+    return fl.merge_states([after(make(rank)).state_dict() for rank in (0, 1)])
+
+
+def saved_by_ranks():
+    for rank in 0, 1:
+        save(after(own(rank)), rank=rank, num_ranks=2)
+
+
+def saved_by_one_rank():
+    saved_by_ranks()
+    return save(after(ten), 2, num_ranks=2)
+
+
+case(
+    "give every rank the result of fl.merge_states",
+    lambda: restored(odd(1), after(odd(0)).state_dict()),
+    (lambda: restored(odd(1), merged(odd)), [5, 7]),
+)
+case(
+    "Use shard or a DistributedSampler, or save and restore with fl.Saver(..., rank=, num_ranks=)",
+    lambda: restored(own(1), merged(own)),
+    (lambda: restored(ten.shard(2, 1), merged(lambda rank: ten.shard(2, rank))), [3, 5, 7, 9]),
+    (lambda: saved_by_ranks() or restored_by_saver(own(1), rank=1, num_ranks=2), [3, 5, 7, 9]),
+)
+case(
+    "Another number needs an iterator with only maps, batching and prefetch after shard",
+    lambda: restored(ten.shard(3, 0).filter(bool), merged(lambda rank: ten.shard(2, rank).filter(bool))),
+    (lambda: restored(ten.shard(3, 0).map(int), merged(lambda rank: ten.shard(2, rank).map(int))), [2, 5, 8]),
+)
+case(
+    "Give every rank the same batch size",
+    lambda: merged(lambda rank: ten.shard(2, rank).batch(1 + 3 * rank)),
+    (lambda: restored(ten.shard(2, 1).batch(4), merged(lambda rank: ten.shard(2, rank).batch(4))), [[9]]),
+)
+varied(
+    "Call string_handle(name) with the same names",
+    lambda name="b": fl.merge_states([fed("a"), fed(name)]),
+    {"name": "a"},
+)
+case(
+    "Name its folder instead",
+    lambda: restored_by_saver(ten, saved_by_one_rank(), num_ranks=2),
+    (lambda: restored_by_saver(own(0), ".", num_ranks=2), [2, 4, 6, 8]),
+)
+case(
+    "Name one file, or use Saver.restore",
+    lambda: save(after(ten, 8)) and iter(ten).restore("."),
+    (lambda: restored_by_saver(ten), [8, 9]),
+    (lambda: after(ten, 8).save("state") or (it := iter(ten), it.restore("state"))[0], [8, 9]),
+)
+case(
+    'such as Saver({"train": iterator})',
+    lambda: fl.Saver([iter(ten)]),
+    lambda: [fl.Saver({"train": iter(ten)}).save(".", 1)],
+)
+case(
+    "Restore with the count as it was, and call next_epoch()",
+    lambda: restored(passes(2), after(passes(1), 1).state_dict()),
+    lambda: (it := restored(passes(1), after(passes(1), 1).state_dict()), it.next_epoch())[0],
+)
+
 
 @pytest.mark.parametrize("advice", CASES)
 def test_advice_works_when_it_is_followed(tmp_path, monkeypatch, advice):
@@ -439,3 +589,63 @@ def test_an_index_is_advised_only_for_sources_that_take_one(tmp_path, monkeypatc
         ds.shuffle()
     except fl.InvalidArgumentError as error:
         assert ("index=True" in str(error)) == ("index" in inspect.signature(type(ds)).parameters)
+
+
+# Remote files
+
+
+@pytest.fixture
+def web(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with serving(WebServer()) as server:
+        server.files |= {"d/0.txt": b"a\n", "d/1.txt": b"b\n"}
+        yield server
+
+
+def test_more_attempts_outlast_an_outage(web, monkeypatch):
+    def read(attempts):
+        monkeypatch.setenv("FEEDLINE_REMOTE_ATTEMPTS", attempts)
+        faults = iter([503, 503])
+        web.fault = lambda _: next(faults, None)
+        return list(fl.TextLineDataset(f"{web.url}/d/0.txt"))
+
+    with pytest.raises(fl.Error, match="more attempts with the environment variable FEEDLINE_REMOTE_ATTEMPTS"):
+        read("1")
+    assert read("3") == ["a"]
+
+
+def test_files_are_named_without_index_pages(web):
+    web.index_pages = False
+    with pytest.raises(fl.Error, match="a glob over HTTP needs the server's index pages"):
+        list(fl.TextLineDataset(f"{web.url}/d/*.txt"))
+    web.files["d/"] = b"no links"
+    with pytest.raises(fl.Error, match="name its files by a list or a brace range"):
+        list(fl.TextLineDataset(f"{web.url}/d/*.txt"))
+    for names in f"{web.url}/d/{{0..1}}.txt", [f"{web.url}/d/{number}.txt" for number in (0, 1)]:
+        assert list(fl.TextLineDataset(names)) == ["a", "b"]
+    del web.files["d/"]
+    web.index_pages = True
+    assert list(fl.TextLineDataset(f"{web.url}/d/*.txt")) == ["a", "b"]
+
+
+def test_a_url_is_passed_as_a_str(web):
+    web.query, url = "signature=secret", f"{web.url}/d/0.txt?signature=secret"
+    with pytest.raises(fl.Error, match="pass a URL as a str"):
+        list(fl.TextLineDataset(Path(url)))
+    assert list(fl.TextLineDataset(url)) == ["a"]
+
+
+def test_a_saver_on_a_server_without_index_pages(web):
+    web.index_pages, folder = False, f"{web.url}/run"
+    with pytest.raises(
+        fl.CheckpointError, match="Turn on its index pages, or pass max_to_keep=None and restore by step"
+    ):
+        save(after(ten), 1, folder)
+    save(after(ten, 7), 2, folder, max_to_keep=None)
+    assert plain(restored_by_saver(ten, folder, 2, max_to_keep=None)) == [7, 8, 9]
+    for rank in 0, 1:
+        save(after(own(rank)), 3, folder, max_to_keep=None, rank=rank, num_ranks=2, run_id="job")
+    assert plain(restored_by_saver(own(1), folder, 3, rank=1, num_ranks=2, run_id="job")) == [3, 5, 7, 9]
+    web.index_pages = True
+    save(after(ten, 9), 4, folder)
+    assert plain(restored_by_saver(ten, folder)) == [9]
