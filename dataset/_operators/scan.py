@@ -21,6 +21,7 @@ from feedline.iterators.plans.nodes import node
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.aliasing import secured
+from feedline.iterators.runtime.borrowers import new_borrowers
 from feedline.iterators.runtime.stream import Cursor, Output, Relay, Stream
 from feedline.iterators.runtime.transforms import Outcome, not_the_end, within_budget
 from feedline.iterators.stages.calls import PAIR, Calls, unpair
@@ -84,15 +85,17 @@ class _Stepper:
         outputs: list[Any] = []
         states, failure = [], None
         try:
-            for element in within_budget(block.elements(), outputs):
-                result = self._function(copy_values(self._state), element)
-                if not isinstance(result, tuple | list) or len(result) != 2:
-                    raise InvalidArgumentError(f"scan_func must return (new_state, output), not {result!r:.80}")
-                # The function may keep either result, and write over it at its next call.
-                self._state = copy_values(result[0])
-                box, result = [result[1]], None
-                outputs.append(secured(box))
-                states.append(self._state)
+            with new_borrowers() as borrowers:
+                for element in within_budget(block.elements(), outputs):
+                    result = self._function(copy_values(self._state), element)
+                    if not isinstance(result, tuple | list) or len(result) != 2:
+                        raise InvalidArgumentError(f"scan_func must return (new_state, output), not {result!r:.80}")
+                    # The function may keep either result, and write over it at its next call.
+                    self._state = copy_values(result[0])
+                    box, result = [result[1]], None
+                    borrowers.secure()
+                    outputs.append(secured(box))
+                    states.append(self._state)
         except Exception as error:
             failure = not_the_end(error)
         return StructBlock(PAIR, [ListBlock(states), ListBlock(outputs)]), failure

@@ -20,7 +20,8 @@ from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.specs import TensorSpec, spec_from
 from feedline.iterators.probing import probe_spec
-from feedline.iterators.runtime.aliasing import secured
+from feedline.iterators.runtime.aliasing import Loan, secured
+from feedline.iterators.runtime.borrowers import borrowing
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Output, PositionCursor, Stream
 from feedline.iterators.runtime.transforms import not_the_end, resumable_loop
@@ -37,6 +38,10 @@ class FromGenerator(Impure):
     copies: bool = True
 
     name = "from_generator"
+
+    def secure(self, lent: Loan) -> None:
+        # Other arguments, such as a random generator or a client, are there to be shared.
+        self.arguments = tuple(secured([one]) if hasattr(type(one), "nbytes") else one for one in self.arguments)
 
     def details(self) -> dict[str, Any]:
         return {"function": function_name(self.generator)}
@@ -188,4 +193,4 @@ def make_generator(generator: Any, types: Any, shapes: Any, arguments: tuple[Any
     if types is None and shapes is not None:
         raise InvalidArgumentError("output_shapes needs output_types")
     declared = types if signature is None else signature
-    return FromGenerator(generator, arguments, None if declared is None else spec_from(declared, shapes))
+    return borrowing(FromGenerator(generator, arguments, None if declared is None else spec_from(declared, shapes)))

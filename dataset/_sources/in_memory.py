@@ -18,6 +18,8 @@ from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.pickling import array_checksum, content_checksum, dumps
 from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.specs import spec_of, without_first_axis
+from feedline.iterators.runtime.aliasing import Loan, secured_attribute
+from feedline.iterators.runtime.borrowers import borrowing
 from feedline.iterators.stages.in_memory import InMemory
 
 
@@ -48,6 +50,14 @@ class Tensors(InMemory):
     def spec(self) -> Any:
         return spec_of(self.data, sizes_hold=True)
 
+    def secure(self, lent: Loan) -> None:
+        self.data = secured_attribute(self, "data", lent)
+        self.block = self.block_of(self.data)
+
+    @staticmethod
+    def block_of(data: Any) -> Block:
+        return KeptBlock([data])
+
     def __reduce__(self) -> tuple[Callable[[Any], Node], tuple[Any]]:
         return (make_tensors, (self.data,))
 
@@ -59,11 +69,19 @@ class Slices(Tensors):
     def spec(self) -> Any:
         return map_leaves(_row_spec, self.data)
 
+    @staticmethod
+    def block_of(data: Any) -> Block:
+        return ArrayBlock(data) if _is_numeric_array(data) else rows_of(data, "from_tensor_slices")
+
     def whole(self) -> Block | None:
         return None if _is_stored(self.block) else self.block
 
     def __reduce__(self) -> tuple[Callable[[Any], Node], tuple[Any]]:
         return (make_slices, (self.data,))
+
+
+def _is_numeric_array(data: Any) -> bool:
+    return type(data) is np.ndarray and data.ndim > 0 and data.dtype.kind in "biufc"
 
 
 def _is_stored(block: Block) -> bool:
@@ -88,14 +106,12 @@ def _unshared_pickle(value: Any) -> bytes:
 
 def make_tensors(tensors: Any) -> Node:
     data = map_leaves(lambda leaf: _array_of(leaf) if isinstance(leaf, list) else leaf, tensors)
-    return Tensors(KeptBlock([data]), data)
+    return borrowing(Tensors(Tensors.block_of(data), data))
 
 
 def make_slices(tensors: Any) -> Node:
-    if type(tensors) is np.ndarray and tensors.ndim and tensors.dtype.kind in "biufc":
-        return Slices(ArrayBlock(tensors), tensors)
-    data = map_leaves(_sliceable, tensors)
-    return Slices(rows_of(data, "from_tensor_slices"), data)
+    data = tensors if _is_numeric_array(tensors) else map_leaves(_sliceable, tensors)
+    return borrowing(Slices(Slices.block_of(data), data))
 
 
 def _sliceable(leaf: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Source
 from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.parallelism import SERIAL
+from feedline.iterators.runtime.aliasing import Loan, secured_attribute
+from feedline.iterators.runtime.borrowers import borrowing
 from feedline.iterators.runtime.stream import Labels
 from feedline.iterators.runtime.transforms import EachElement, Outcome, Transform
 
@@ -28,6 +31,12 @@ class _Lookup:
 
     def __call__(self, index: Any) -> Any:
         return copy_arrays(self.sequence[int(index)])
+
+    def secure(self, lent: Loan) -> None:
+        # A class with a look-up of its own is code, as a function is, and may refer to a whole corpus.
+        kind = type(self.sequence)
+        if hasattr(kind, "nbytes") or not isinstance(getattr(kind, "__getitem__", None), FunctionType):
+            self.sequence = secured_attribute(self, "sequence", lent)
 
     def all_at_once(self, block: Block, labels: Sequence[int]) -> Outcome:
         try:
@@ -64,4 +73,4 @@ def make_sequence(obj: Any) -> Node:
         raise InvalidArgumentError(
             "from_sequence looks up 0, 1, 2 and so on. For a dict of columns, use from_tensor_slices."
         )
-    return FromSequence(Range(0, len(obj), 1), _Lookup(obj), SERIAL)
+    return FromSequence(Range(0, len(obj), 1), borrowing(_Lookup(obj)), SERIAL)

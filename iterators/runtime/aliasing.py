@@ -14,11 +14,12 @@ import gc
 import io
 import mmap
 import numbers
+import operator
 import re
 import sys
 import types
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
@@ -31,8 +32,10 @@ from feedline.formats.columns.trees import copy_arrays, library_of
 
 SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None), *np.sctypeDict.values()} - {np.void})
 
+# An instance refers to its class.
+_NOT_PARTS = SCALARS | {type}
 _SMALL_BYTES = 1 << 15
-# An input may refer to a whole graph of objects. What lies beyond these many is copied if it is returned.
+# An input may refer to a whole graph of objects. One of more parts is not lent, and is copied if it is returned.
 _MOST_LENT = 512
 _BASE_TYPE = 1 << 10
 _IMMUTABLE: tuple[Any, ...] = (
@@ -45,13 +48,17 @@ _OWNERS = (np.ndarray, bytes, bytearray, memoryview, mmap.mmap, array.array)
 
 
 class Loan(NamedTuple):
-    """The parts of a function's input, and how often each was referred to before the call. Both are by id."""
+    """The parts of a function's input by id, and the references to each before the call, in the same order."""
 
     parts: dict[int, Any]
-    references: dict[int, int]
+    references: list[int]
+    # How many of those came from the input itself, by id.
+    inner: dict[int, int]
+    # All that the parts held.
+    contents: list[Any]
 
 
-NO_LOAN = Loan({}, {})
+NO_LOAN = Loan({}, [], {}, [])
 
 
 def secured(box: list[Any], lent: Loan = NO_LOAN) -> Any:
@@ -59,21 +66,38 @@ def secured(box: list[Any], lent: Loan = NO_LOAN) -> Any:
 
     The box stands in for a variable, which would count as something else.
     """
+    if (role := _role(type(box[0]))) == "constant":
+        return box[0]
+    likely_dear = role == "object" or lent is not NO_LOAN
+    if likely_dear and _is_plainly_fresh(box, lent):
+        return box[0]
     try:
         return _rebuilt(box[0], _refuse)
     except _TooDear:
         pass
-    exposed = _exposed(box, lent)
-    return _rebuilt(box[0], lambda leaf: _copy_if(exposed, leaf)) if exposed else box[0]
+    if not likely_dear and _is_plainly_fresh(box, lent):
+        return box[0]
+    return _without(_exposed(box, lent), box[0])
+
+
+def secured_attribute(holder: Any, name: str, lent: Loan) -> Any:
+    """Like `secured`. The references from the holder's other attributes count as the value's own."""
+    try:
+        return _rebuilt(getattr(holder, name), _refuse)
+    except _TooDear:
+        pass
+    return _without(_exposed(holder, lent), getattr(holder, name))
 
 
 def loan(box: list[Any]) -> Loan:
     """Taken of the one input in `box` before a call, it lets the function return parts or views of that uncopied."""
-    parts = _walk(box, most=_MOST_LENT)[0]
-    references = dict(zip(parts, map(sys.getrefcount, parts.values()), strict=True))
-    if parts:
-        references[id(box[0])] -= 1
-    return Loan(parts, references)
+    parts, inner = _walk([box], _MOST_LENT)
+    box.clear()
+    if not parts or len(parts) == _MOST_LENT:
+        return NO_LOAN
+    inner[next(iter(parts))] -= 1
+    contents = gc.get_referents(*parts.values())
+    return Loan(parts, list(map(sys.getrefcount, parts.values())), inner, contents)
 
 
 def is_dear_to_copy(value: Any) -> bool:
@@ -90,6 +114,10 @@ class _TooDear(Exception):
 
 def _refuse(leaf: Any) -> Any:
     raise _TooDear
+
+
+def _without(exposed: set[int], value: Any) -> Any:
+    return _rebuilt(value, lambda leaf: _copy_if(exposed, leaf)) if exposed else value
 
 
 def _rebuilt(value: Any, dear: Callable[[Any], Any]) -> Any:
@@ -120,9 +148,12 @@ def _holds_scalars(value: Any) -> bool:
     return bool(value.dtype.kind == "O" and SCALARS.issuperset(map(type, value.flat)))
 
 
-# How each type is treated. A constant cannot change, or is not data: a function, a model, an open file. What is opaque
-# may be a view of memory that cannot be traced, or has its own idea of a copy. An `Enum` would be slow to look up.
-_Role = Literal["constant", "array", "tensor", "image", "namedtuple", "opaque", "object"]
+# How each type is treated. A constant cannot change, or is not data: a function, a model, an open file, a dataset. What
+# is opaque may be a view of memory that cannot be traced, or has its own idea of a copy. An `Enum` would be slow.
+_Role = Literal["constant", "array", "tensor", "image", "container", "namedtuple", "opaque", "object"]
+
+# All that these hold is known to the garbage collector.
+_SHOWS_ALL = ("object", "container", "namedtuple")
 
 
 def _role_of(kind: type) -> _Role:
@@ -133,8 +164,10 @@ def _role_of(kind: type) -> _Role:
         return "array"
     if issubclass(kind, _IMMUTABLE) or (has("__call__", "__next__", "__del__") and kind is not io.BytesIO):
         return "constant"
-    if library_of(kind) in ("h5py", "zarr"):
+    if library_of(kind) in ("h5py", "zarr") or has("make_one_shot_iterator"):
         return "constant"
+    if kind in (dict, list, tuple):
+        return "container"
     if has("untyped_storage"):
         return "tensor"
     if has("getbands"):
@@ -148,25 +181,56 @@ def _role_of(kind: type) -> _Role:
 _role: Callable[[Any], _Role] = lru_cache(1024)(_role_of)
 
 
-def _walk(box: list[Any], lent: Collection[int] = (), most: int = sys.maxsize) -> tuple[dict[int, Any], dict[int, int]]:
-    """The parts of what is in `box` that can change, and how often they and the box refer to each, by id.
+def _is_plainly_fresh(box: list[Any], lent: Loan) -> bool:
+    """A quick proof for the usual result: a tree of objects and arrays that each have one holder, or are lent."""
+    parts, returned = box.copy(), []
+    for part in parts:
+        if (kind := type(part)) in _NOT_PARTS:
+            continue
+        if id(part) in lent.parts:
+            returned.append(id(part))
+        elif sys.getrefcount(part) > _ONE_HOLDER or weakref.getweakrefcount(part):
+            if not (SCALARS.issuperset(map(type, part)) if kind is tuple else _role(kind) == "constant"):
+                return False
+        elif kind is np.ndarray and not part.dtype.hasobject:
+            if not (part.flags.owndata or isinstance(part.base, _OWNERS)):
+                return False
+            parts.append(part.base)
+        elif (role := _role(kind)) in _SHOWS_ALL and kind is not memoryview:
+            parts += gc.get_referents(part)
+        elif role != "constant":
+            return False
+    parts = part = None  # type: ignore[assignment]
+    return not returned or _is_as_lent(lent, returned)
 
-    References from one lent part to another were there before the call, and are left out.
-    """
+
+def _is_as_lent(lent: Loan, returned: list[int]) -> bool:
+    """Whether the function can have put nothing into its input, and has kept no part of it."""
+    counts = list(map(sys.getrefcount, lent.parts.values()))
+    for (key, part), count, before in zip(lent.parts.items(), counts, lent.references):  # noqa: B905 - for speed
+        if count - returned.count(key) > before or weakref.getweakrefcount(part):
+            return False
+        if part.dtype.hasobject if (kind := type(part)) is np.ndarray else _role(kind) not in _SHOWS_ALL:
+            return False
+    contents = gc.get_referents(*lent.parts.values())
+    return len(contents) == len(lent.contents) and all(map(operator.is_, contents, lent.contents))
+
+
+def _walk(holders: list[Any], most: int = sys.maxsize) -> tuple[dict[int, Any], dict[int, int]]:
+    """The parts that can change of what `holders` refer to, and how often they and the holders refer to each, by id."""
     parts: dict[int, Any] = {}
     references: dict[int, int] = {}
-    holders = [box]
     for holder in holders:
-        is_lent = id(holder) in lent
         for part in _held_by(holder):
-            if type(part) in SCALARS or _role(type(part)) == "constant":
+            if (kind := type(part)) in _NOT_PARTS or (kind is not np.ndarray and _role(kind) == "constant"):
                 continue
-            if (key := id(part)) not in parts:
-                if len(parts) == most:
-                    return parts, references
-                parts[key], references[key] = part, 0
+            if (key := id(part)) in parts:
+                references[key] += 1
+            elif len(parts) == most:
+                return parts, references
+            else:
+                parts[key], references[key] = part, 1
                 holders.append(part)
-            references[key] += not (is_lent and key in lent)
     return parts, references
 
 
@@ -184,18 +248,22 @@ def _held_by(value: Any) -> list[Any]:
     return [] if role == "opaque" else gc.get_referents(value)
 
 
-def _exposed(box: list[Any], lent: Loan) -> set[int]:
-    """The ids of the parts that can be reached, or whose memory can be, from outside the result."""
-    parts, known = _walk(box, lent.parts)
+def _exposed(holder: Any, lent: Loan) -> set[int]:
+    """The ids of the parts that can be reached, or whose memory can be, from outside `holder`.
+
+    All of the input is looked at, since a part that the function has kept may lead to one that it has returned.
+    """
+    parts, known = _walk([holder, lent.parts])
     counts = list(map(sys.getrefcount, parts.values()))
+    before = {key: count - lent.inner[key] for key, count in zip(lent.parts, lent.references, strict=True)}
     held = [
         part
         for (key, part), count in zip(parts.items(), counts, strict=True)
-        if count - known[key] > (lent.references[key] + 1 if key in lent.parts else _ONLY_LISTED)
+        if count - known[key] > before.get(key, _ONLY_LISTED)
         or weakref.getweakrefcount(part)
-        or _has_foreign_memory(part, parts, key in lent.parts)
+        or _has_foreign_memory(part, parts, key in before)
     ]
-    return set(_walk(held)[0]) if held else set()
+    return set(_walk([held])[0]) if held else set()
 
 
 def _has_foreign_memory(part: Any, parts: dict[int, Any], is_lent: bool) -> bool:
@@ -249,11 +317,13 @@ def _is_plain_tensor(tensor: Any) -> bool:
 
 def _is_read_only_map(value: Any) -> bool:
     """It shows a file, which may be far larger than memory."""
+    while type(value) is np.ndarray:
+        value = value.base
     return isinstance(value, np.memmap) and value.mode == "r"
 
 
 def _copy_if(exposed: set[int], leaf: Any) -> Any:
-    if exposed.isdisjoint(_walk([leaf])[0]):
+    if exposed.isdisjoint(_walk([[leaf]])[0]):
         return leaf
     copies: dict[int, Any] = {}
     _copy_special_parts(leaf, copies)
@@ -305,3 +375,4 @@ def _deep_copy(value: Any, copies: dict[int, Any]) -> Any:
 
 # How much counting itself adds differs between Python versions.
 _ONLY_LISTED = next(map(sys.getrefcount, {0: object()}.values()))
+_ONE_HOLDER = next(sys.getrefcount(part) for box in [[object()]] for part in box.copy())

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from feedline.formats.columns.blocks import (
     BLOCK_BYTES,
     ArrayBlock,
@@ -19,6 +21,7 @@ from feedline.formats.columns.blocks import (
 from feedline.formats.columns.sizes import size_of
 from feedline.formats.errors import CheckpointError, InvalidArgumentError, WorkerError
 from feedline.iterators.runtime.aliasing import NO_LOAN, SCALARS, is_dear_to_copy, loan, secured
+from feedline.iterators.runtime.borrowers import new_borrowers
 from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE
 
 # The results of the rows before the first that failed, and that row's error.
@@ -28,6 +31,7 @@ Transform = Callable[[Block, Sequence[int]], Outcome]
 
 
 _RESULTS_BETWEEN_CHECKS = 32
+_NUMBERS = SCALARS - {str, bytes, np.str_, np.bytes_}
 
 
 class WholeBlockError(InvalidArgumentError):
@@ -115,7 +119,7 @@ def within_budget(elements: Iterable[Any], results: list[Any]) -> Iterator[Any]:
     """For a loop that adds a result for each element. Blocks are sized by earlier results, which may mislead."""
 
     def groups(remaining: Iterator[Any]) -> Iterator[Iterator[Any]]:
-        count, done, nbytes = 1, 0, 0
+        count, done, nbytes = 1, len(results), 0
         while nbytes < MOST_BYTES_AT_ONCE:
             yield islice(remaining, count)
             if len(results) < (done := done + count):
@@ -131,10 +135,13 @@ def call_each(function: Callable[..., Any], elements: Iterable[Any], *, lends: b
     """With `lends`, each call costs a little more, and large parts of an element may be returned uncopied."""
     results: list[Any] = []
     try:
-        for element in within_budget(elements, results):
-            lent = loan([element]) if lends else NO_LOAN
-            box = [function(*element) if type(element) is tuple else function(element)]
-            results.append(box[0] if type(box[0]) in SCALARS else secured(box, lent))
+        with new_borrowers() as borrowers:
+            for element in within_budget(elements, results):
+                lent = loan([element]) if lends else NO_LOAN
+                box = [function(*element) if type(element) is tuple else function(element)]
+                if borrowers:
+                    borrowers.secure(lent)
+                results.append(box[0] if type(box[0]) in SCALARS else secured(box, lent))
     except Exception as error:
         return ListBlock(results), not_the_end(error)
     return ListBlock(results), None
@@ -154,16 +161,25 @@ def call_directly(function: Callable[[Any], Any], block: Block, labels: Sequence
 def _call_on_scalars(function: Callable[[Any], Any], elements: Iterable[Any]) -> Outcome:
     """`call_each` for the lightest maps, where each step of the loop shows."""
     results: list[Any] = []
-    scalar = None
+    remaining, number = iter(elements), None
     try:
-        for element in within_budget(elements, results):
-            result = function(element)
-            if type(result) is scalar:
+        with new_borrowers() as borrowers:
+            # Numbers need neither a copy nor a budget.
+            for element in remaining:
+                result = function(element)
+                if type(result) is not number and (number := type(result)) not in _NUMBERS:
+                    break
                 results.append(result)
             else:
-                scalar = type(result) if type(result) in SCALARS else None
-                box, result = [result], None
-                results.append(secured(box))
+                return ListBlock(results), None
+            box, result = [result], None
+            borrowers.secure()
+            results.append(secured(box))
+            for element in within_budget(remaining, results):
+                box = [function(element)]
+                if borrowers:
+                    borrowers.secure()
+                results.append(box[0] if type(box[0]) in SCALARS else secured(box))
     except Exception as error:
         return ListBlock(results), not_the_end(error)
     return ListBlock(results), None

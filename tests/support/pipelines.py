@@ -3,6 +3,7 @@
 A pipeline is `(operator, input, *arguments)`, where the input is None for a source. `model.py` gives their meaning.
 """
 
+import threading
 import warnings
 from contextlib import contextmanager
 from functools import partial
@@ -59,9 +60,16 @@ def fail_on_multiples(k):
     return function
 
 
+_buffers = threading.local()
+
+
 def child(kind, x, workers=None):
     length = int(x) % 7
     numbers = D.range(10 * int(x), 10 * int(x) + length)
+    if kind == "refilled":
+        buffer = vars(_buffers).setdefault("array", np.zeros(7, np.int64))
+        buffer[:length] = range(10 * int(x), 10 * int(x) + length)
+        return D.from_tensor_slices(buffer[:length])
     return numbers if kind == "plain" else numbers.map(int, workers) if kind == "mapped" else numbers.shuffle(3, seed=1)
 
 
@@ -193,7 +201,7 @@ def order_varies(pipeline):
 
 
 small, size, seed, flag = st.integers(0, 12), st.integers(1, 5), st.integers(0, 2), st.booleans()
-kinds = st.sampled_from(["plain", "mapped", "shuffled"])
+kinds = st.sampled_from(["plain", "mapped", "shuffled", "refilled"])
 
 sources = st.one_of(
     st.tuples(st.sampled_from(["range", "counter", "slices", "sequence", "generator"]), st.none(), st.integers(0, 40)),

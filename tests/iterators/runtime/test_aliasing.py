@@ -10,6 +10,7 @@ from pipelines import block_size
 from reuse import LENGTHS, WAYS, Sample, last, over, reusing, zeros
 
 import feedline as fl
+from feedline.iterators.plans.nodes import stages
 
 D = fl.Dataset
 COUNT = 12
@@ -43,6 +44,8 @@ CALLERS = {
     "scan": lambda write: D.range(COUNT).scan(0, lambda state, n: (state, write(n))),
     "generator": lambda write: D.from_generator(lambda: map(write, NUMBERS)),
     "sequence": lambda write: D.from_sequence(Lookup(write)),
+    "flat_map": lambda write: D.range(COUNT).flat_map(lambda n: D.from_sequence([write(n)])),
+    "interleave": lambda write: D.range(COUNT).interleave(lambda n: D.from_sequence([write(n)]).take(1), 5),
     "loader": lambda write: flat(fl.DataLoader(Lookup(write), 5, collate_fn=list)),
     "loader of maps": lambda write: flat(fl.DataLoader(D.range(COUNT).map(write), 5, collate_fn=list)),
     "collate_fn": lambda write: fl.DataLoader(NUMBERS, 1, collate_fn=lambda samples: write(samples[0])),
@@ -109,6 +112,90 @@ def test_a_function_that_keeps_its_first_input_as_its_buffer(length):
     with block_size(1000):
         totals = list(D.range(COUNT).map(lambda _: np.ones(length)).map(running_total))
     assert list(map(last, totals)) == list(range(1, COUNT + 1))
+
+
+@pytest.mark.parametrize("take", [lambda sample: sample["x"], lambda sample: sample.pop("x")])
+def test_a_function_that_keeps_one_part_of_its_input_and_returns_another(take):
+    held = []
+
+    def into_the_first(sample):
+        held.append(take(sample))
+        held[0][:] = held[-1]
+        return held[0][1:]
+
+    with block_size(1000):
+        results = list(D.range(COUNT).map(lambda n: {"x": np.full(LARGE + 1, n)[1:]}).map(into_the_first))
+    assert list(map(last, results)) == NUMBERS
+
+
+def test_a_function_that_puts_its_buffer_into_its_input():
+    write = reusing("array", LARGE)[0]
+
+    def fill(sample):
+        sample.data = write(sample.data)
+        return sample
+
+    with block_size(1000):
+        assert [last(sample.data) for sample in list(D.range(COUNT).map(Sample).map(fill))] == NUMBERS
+
+
+SOURCES = {
+    "slices": lambda buffer: D.from_tensor_slices(buffer[None]),
+    "slices of a tree": lambda buffer: D.from_tensor_slices({"x": buffer[None], "y": ["a"]}).map(lambda row: row["x"]),
+    "tensors": D.from_tensors,
+    "sequence": lambda buffer: D.from_sequence(buffer[None]),
+    "generator's arguments": lambda buffer: D.from_generator(iter, args=[buffer[None]]),
+    "member": lambda buffer: D.range(0) + D.from_tensors(buffer).cache(),
+    "in a closure": lambda buffer: (lambda inner: D.range(1).flat_map(lambda _: inner))(D.from_tensors(buffer)),
+}
+PARENTS = {
+    "flat_map": lambda make: D.range(COUNT).flat_map(make),
+    "interleave": lambda make: D.range(COUNT).interleave(make, 5, num_parallel_calls=2),
+    "group_by_window": lambda make: D.range(COUNT).group_by_window(int, lambda key, _: make(key), 1),
+    "map": lambda make: D.range(COUNT).map(make).flat_map(lambda child: child),
+    "scan": lambda make: D.range(COUNT).scan(0, lambda state, n: (state, make(n))).flat_map(lambda child: child),
+}
+
+
+@pytest.mark.parametrize("parent", PARENTS)
+def test_datasets_over_a_buffer_that_is_refilled(parent):
+    for name, source in SOURCES.items():
+        for length in LENGTHS:
+            write = reusing("array", length)[0]
+            with block_size(1000):
+                children = PARENTS[parent](lambda n, source=source, write=write: source(write(n)))
+                assert list(map(last, list(children))) == NUMBERS, (name, length)
+
+
+def test_datasets_that_need_no_copy_get_none(tmp_path):
+    np.save(tmp_path / "x.npy", zeros(LARGE))
+    mapped, outside, addresses = np.load(tmp_path / "x.npy", mmap_mode="r"), D.from_tensor_slices(zeros(LARGE)), []
+
+    def address(ds):
+        return stages(ds._plan)[0].block.columns()[0].ctypes.data
+
+    def noted(ds):
+        addresses.append(address(ds))
+        return ds
+
+    rows = D.range(3).map(lambda _: zeros(LARGE))
+    for parent, make in [
+        (rows, lambda _: outside.take(2)),
+        (rows, lambda _: D.from_tensor_slices(mapped[1:])),
+        (rows, lambda _: D.from_tensor_slices(np.asarray(mapped))),
+        (rows, lambda _: D.from_tensor_slices({"x": zeros(LARGE)})),
+        (rows, lambda row: D.from_tensor_slices(row[1:])),
+        (D.range(3 * LARGE).window(LARGE), lambda window: window.batch(2)),
+    ]:
+        addresses.clear()
+        assert list(map(address, list(parent.map(lambda x, make=make: noted(make(x)))))) == addresses
+
+
+def test_children_share_what_is_not_data():
+    rng, lookup = np.random.default_rng(0), Lookup([].append)
+    draws = D.range(COUNT).flat_map(lambda _: D.from_generator(lambda rng: [rng.random()], args=[rng]))
+    assert len(set(draws)) == COUNT
+    assert all(child._plan.function.sequence is lookup for child in D.range(3).map(lambda _: D.from_sequence(lookup)))
 
 
 def test_large_fresh_results_and_views_of_the_input_are_not_copied():
