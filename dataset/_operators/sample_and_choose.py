@@ -206,7 +206,8 @@ class _Mixing(Stream):
         return None
 
     def _check_not_empty(self, number: int) -> None:
-        if not self._readers[number].position and any(count > 1 for count, _ in shards_in(self._members[number])):
+        is_sharded = any(count > 1 for count, _ in shards_in(self._members[number]))
+        if isinstance(self._chooser, _Weighted) and is_sharded and not self._readers[number].position:
             warn(
                 f"Dataset {number} of a mixture is empty on this rank, whose shard has nothing, so this rank trains "
                 "on other proportions. Shard its records and not its files, or use Dataset.from_lanes with lane.share."

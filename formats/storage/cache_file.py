@@ -85,7 +85,7 @@ class BlockFileReader:
 
     def __init__(self, path: str, file: BinaryIO, summary: dict[str, Any]) -> None:
         self._path, self._file, self.summary = path, file, summary
-        self.close = weakref.finalize(self, file.close)
+        self.close = weakref.finalize(self, close_own, file, os.getpid())
 
     @staticmethod
     def open(path: str) -> BlockFileReader | None:

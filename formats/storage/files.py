@@ -315,15 +315,14 @@ def _write_and_rename(path: str) -> Iterator[BinaryIO]:
     partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     process = os.getpid()
     try:
-        with open_for(path, partial, "xb") as file:
-            try:
-                yield file
-            except GeneratorExit:
-                close_own(file, process)
-                raise
+        file = open_for(path, partial, "xb")
+        try:
+            yield file
             file.flush()
             with naming(path):
                 os.fsync(file.fileno())
+        finally:
+            close_own(file, process)
         with naming(path):
             os.replace(partial, target)
     except BaseException as error:
@@ -335,11 +334,11 @@ def _write_and_rename(path: str) -> Iterator[BinaryIO]:
 
 
 def close_own(file: IO[bytes], process: int) -> None:
-    """Closes a file that `process` writes. A forked child's copy must not write out its buffer as well."""
-    if process != os.getpid() and not file.closed:
-        with open(os.devnull, "r+b") as nowhere:
-            os.dup2(nowhere.fileno(), file.fileno())
-    file.close()
+    """Closes a file that `process` opened.
+
+    A forked child leaves the buffer alone: it would write that out again, and its lock may be held for ever.
+    """
+    (file if process == os.getpid() else getattr(file, "raw", file)).close()
 
 
 def _sync_folder(folder: str) -> None:

@@ -353,9 +353,7 @@ case(
     lambda: ten.map(int).ignore_errors().shard(2, 0, drop_remainder=True),
     lambda: ten.map(int).shard(2, 0, drop_remainder=True).repeat().ignore_errors().take(9),
 )
-case(
-    "Use str(key)", lambda: ten.split([1.0], key=lambda x: {x})[0], lambda: ten.split([1.0], key=lambda x: str({x}))[0]
-)
+case("Use str(key)", lambda: ten.split([1.0], key=range)[0], lambda: ten.split([1.0], key=lambda x: str(range(x)))[0])
 case(
     "Zip first and then map, or put ignore_errors on the one dataset",
     lambda: D.zip(ten, ten.map(lambda x: 1 // int(x)).batch(1)).ignore_errors(),

@@ -205,9 +205,9 @@ def test_scan_saves_values_exactly_or_says_why_not():
     ds = D.range(4).scan(State(np.zeros(2, np.int8), None), step)
     assert_same(list(ds)[-1], np.int8([6, 6]))
     assert_resumable(ds)
-    it = iter(D.range(3).scan(set(), lambda seen, x: (seen | {x}, x)))
+    it = iter(D.range(3).scan(frozenset(), lambda seen, x: (seen | {x}, x)))
     next(it)
-    with pytest.raises(fl.CheckpointError, match="state of scan holds a set"):
+    with pytest.raises(fl.CheckpointError, match="state of scan holds a frozenset"):
         it.state_dict()
 
 

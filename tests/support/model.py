@@ -349,16 +349,19 @@ def _shards(pipeline):
     return tuple((ranks, rank % ranks) for ranks, rank in found)
 
 
-def _upstream(pipeline):
+def _upstream(pipeline, not_into=("lanes",)):
     stack = deque([pipeline])
     while stack:
         current = stack.pop()
         yield current
-        stack.extend(part for part in current[1:] if isinstance(part, tuple) and current[0] != "lanes")
+        stack.extend(part for part in current[1:] if isinstance(part, tuple) and current[0] not in not_into)
 
 
 def _alike(pipeline, names, seed_at=None):
-    return sum(p[0] in names and (not seed_at or p[seed_at] == pipeline[seed_at]) for p in _upstream(pipeline)) - 1
+    """What lies inside a mix is not counted, since members may join it. The mix counts as a great many."""
+    region = list(_upstream(pipeline, not_into=("lanes", "mix")))
+    alike = sum(p[0] in names and (not seed_at or p[seed_at] == pipeline[seed_at]) for p in region) - 1
+    return alike + (sum(p[0] == "mix" for p in region) << 20)
 
 
 def _split_key(pipeline):

@@ -53,9 +53,11 @@ def thread_named(name):
     thread = threading.Thread(target=done.wait)
     thread.start()
     Path(f"/proc/self/task/{thread.native_id}/comm").write_text(name)
-    yield
-    done.set()
-    thread.join()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
     while Path(f"/proc/self/task/{thread.native_id}").exists():
         time.sleep(0.001)
 

@@ -2,7 +2,6 @@ import os
 import pickle
 import subprocess
 import sys
-from collections import deque
 from itertools import islice
 
 import numpy as np
@@ -171,7 +170,7 @@ def test_two_caches_cannot_share_a_file(tmp_path):
 @pytest.mark.parametrize("inside_a_function", [False, True])
 def test_a_state_that_cannot_be_saved_can_be_cached(filename, inside_a_function):
     def build(path):
-        recent = D.range(2500).scan(deque(maxlen=2), lambda last, x: (last.append(x) or last, sum(last)))
+        recent = D.range(2500).scan(range(0), lambda last, x: (last := range(max(x - 1, 0), x + 1), sum(last)))
         return (D.range(1).flat_map(lambda _: recent) if inside_a_function else recent).cache(path)
 
     expected, ds = [0, *range(1, 4998, 2)], build(filename)
