@@ -158,6 +158,7 @@ class TFRecordWriter:
     def __init__(self, path: AnyPath, compression_type: str | None = None) -> None:
         self._writing: ExitStack | None = None
         self._failure: str | None = None
+        self._process = os.getpid()
         self._path = path_text(path)
         compression_type = check_compression_type(compression_type)
         self._compressor = compressor(compression_type) if compression_type else None
@@ -221,7 +222,7 @@ class TFRecordWriter:
                 self._abandon(error)
 
     def __del__(self) -> None:
-        if getattr(self, "_writing", None) is not None:
+        if getattr(self, "_writing", None) is not None and self._process == os.getpid():
             problem = f"{self._path} was not written, because its TFRecordWriter was never closed; use it in `with`"
             self._abandon(FailedPreconditionError(problem))
             warnings.warn(problem, RuntimeWarning, stacklevel=2)

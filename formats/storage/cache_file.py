@@ -34,8 +34,8 @@ from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.trees import Branch
 from feedline.formats.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from feedline.formats.pickling import dumps
-from feedline.formats.storage.files import atomic_write, close_own, is_remote, make_folder, open_file
-from feedline.formats.storage.writing import spool_for
+from feedline.formats.storage.files import atomic_write, is_remote, make_folder, open_file
+from feedline.formats.storage.writing import close_own, spool_for
 
 VERSION = 1
 _MAGIC = b"Feedline cache\n\0"

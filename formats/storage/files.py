@@ -10,7 +10,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -21,7 +21,7 @@ from feedline.formats.storage.background import map_in_parallel
 from feedline.formats.storage.patterns import expand_first_braces, has_braces, is_data_name, without_indexes
 from feedline.formats.storage.store import PARTIAL_SUFFIX, missing
 from feedline.formats.storage.urls import SecretUrl, Url, is_url, revealed
-from feedline.formats.storage.writing import naming, open_for
+from feedline.formats.storage.writing import closing_own, naming, open_for
 
 AnyPath = str | bytes | os.PathLike[Any]
 
@@ -315,30 +315,19 @@ def _write_and_rename(path: str) -> Iterator[BinaryIO]:
     partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
     process = os.getpid()
     try:
-        file = open_for(path, partial, "xb")
-        try:
+        with closing_own(open_for(path, partial, "xb")) as file:
             yield file
             file.flush()
             with naming(path):
                 os.fsync(file.fileno())
-        finally:
-            close_own(file, process)
         with naming(path):
             os.replace(partial, target)
-    except BaseException as error:
-        if process == os.getpid() or not isinstance(error, GeneratorExit):
+    except BaseException:
+        if process == os.getpid():
             with contextlib.suppress(OSError):
                 os.remove(partial)
         raise
     _sync_folder(folder)
-
-
-def close_own(file: IO[bytes], process: int) -> None:
-    """Closes a file that `process` opened.
-
-    A forked child leaves the buffer alone: it would write that out again, and its lock may be held for ever.
-    """
-    (file if process == os.getpid() else getattr(file, "raw", file)).close()
 
 
 def _sync_folder(folder: str) -> None:

@@ -19,7 +19,7 @@ from feedline.formats.storage.patterns import expand_braces, has_braces, is_data
 from feedline.formats.storage.remote_file import RemoteFile
 from feedline.formats.storage.store import PARTIAL_SUFFIX, Entry, Handle, Store, missing, retrying
 from feedline.formats.storage.urls import Url
-from feedline.formats.storage.writing import in_temporary_folder, open_for, spool_for
+from feedline.formats.storage.writing import closing_own, in_temporary_folder, open_for, spool_for
 
 T = TypeVar("T")
 
@@ -139,9 +139,9 @@ def atomic_write(url: Url) -> Iterator[BinaryIO]:
         raise InvalidArgumentError(f"cannot write {url!r}: it is a folder; give a file's name")
     # A mistake in the URL should not come to light only after hours of writing.
     _ask("write", url, lambda store: None)
-    with spool_for(str(url)) as spool:
+    with closing_own(spool_for(str(url))) as spool:
         # Some writers close the file that they are given.
-        with open_for(str(url), os.dup(spool.fileno()), "wb", in_temporary_folder()) as file:
+        with closing_own(open_for(str(url), os.dup(spool.fileno()), "wb", in_temporary_folder())) as file:
             yield file
         _ask("write", url, lambda store: store.upload(url, spool))
 

@@ -45,5 +45,22 @@ def spool_for(target: str, folder: str | None = None) -> BinaryIO:
         return open_for(target, os.dup(file.fileno()), "r+b", place)
 
 
+def close_own(file: BinaryIO, process: int) -> None:
+    """Closes a file that `process` opened.
+
+    A forked child leaves the buffer alone: it would write that out again, and its lock may be held for ever.
+    """
+    (file if process == os.getpid() else getattr(file, "raw", file)).close()
+
+
+@contextmanager
+def closing_own(file: BinaryIO) -> Iterator[BinaryIO]:
+    process = os.getpid()
+    try:
+        yield file
+    finally:
+        close_own(file, process)
+
+
 def in_temporary_folder() -> str:
     return f" in {tempfile.gettempdir()} (set TMPDIR to use another folder), while writing"

@@ -161,6 +161,20 @@ def test_a_fork_leaves_an_open_writer_and_a_generator_to_the_parent(run_python):
     assert run_python(FORKING + script).stdout == "finished\n[b'0']\n"
 
 
+@pytest.mark.parametrize("path", ["records", "memory://bucket/records"])
+def test_a_child_that_exits_leaves_an_unclosed_writer_to_the_parent(run_python, path):
+    pytest.importorskip("fsspec")
+    script = f"""
+    writer = fl.TFRecordWriter({path!r})
+    writer.write(b"once")
+    in_a_child(lambda: None)
+    writer.close()
+    print(list(fl.TFRecordDataset({path!r})))
+    """
+    done = run_python(FORKING + script)
+    assert (done.stdout, done.stderr) == ("[b'once']\n", "")
+
+
 def test_a_child_reads_on_although_another_thread_was_reading(run_python):
     script = """
     inside, go, parent = threading.Event(), threading.Event(), os.getpid()
