@@ -222,10 +222,11 @@ class TFRecordWriter:
                 self._abandon(error)
 
     def __del__(self) -> None:
-        if getattr(self, "_writing", None) is not None and self._process == os.getpid():
+        if getattr(self, "_writing", None) is not None:
             problem = f"{self._path} was not written, because its TFRecordWriter was never closed; use it in `with`"
             self._abandon(FailedPreconditionError(problem))
-            warnings.warn(problem, RuntimeWarning, stacklevel=2)
+            if self._process == os.getpid():
+                warnings.warn(problem, RuntimeWarning, stacklevel=2)
 
     def _abandon(self, error: BaseException) -> None:
         writing, self._writing = self._writing, None
