@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-peers
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/*)
 
-.PHONY: example test check api api-frameworks golden fuzz bench soak wheel test-frameworks test-tensorflow clean
+.PHONY: example test check docs api api-frameworks golden fuzz bench soak wheel test-frameworks test-tensorflow clean
 
 example: $(VENV)/.package
 	$(VENV)/bin/python examples/train_and_resume.py $(ARGS)
@@ -19,6 +19,11 @@ check: $(VENV)/.tools
 	ln -s $(CURDIR)/dataset/* $(CURDIR)/formats $(CURDIR)/iterators build/typed/feedline/
 	cd build/typed && $(CURDIR)/$(VENV)/bin/mypy --config-file $(CURDIR)/pyproject.toml \
 		--cache-dir $(CURDIR)/.mypy_cache --strict -p feedline
+
+# A broken link is a warning, and every warning fails the build.
+docs: $(VENV)/.docs
+	$(VENV)/bin/python -m sphinx --quiet --fail-on-warning --fresh-env docs build/site
+	@echo "Open build/site/index.html"
 
 api: $(VENV)/.tools
 	$(VENV)/bin/python tests/support/public_api.py > tests/api.txt
@@ -57,6 +62,10 @@ $(VENV)/.package: $(INSTALL_INPUTS)
 
 $(VENV)/.tools: $(VENV)/.package $(wildcard tests/requirements/*.txt)
 	$(VENV)/bin/pip install --quiet --editable ".[test,check]" $(addprefix --requirement ,$(wildcard tests/requirements/*.txt))
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.package
+	$(VENV)/bin/pip install --quiet --editable ".[docs]"
 	touch $@
 
 $(VENV)/.frameworks: $(VENV)/.tools tests/frameworks/requirements.txt

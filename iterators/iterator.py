@@ -102,7 +102,7 @@ class Iterator(Described, Generic[T_co]):
             output_shapes: With dtypes, the elements' shapes.
 
         Returns:
-            An iterator whose `get_next({string_handle: it.string_handle()})` gives the next element of `it`.
+            An iterator whose `get_next` takes a handle for that placeholder, and advances the iterator that it names.
 
         >>> handle, it = fl.placeholder(str), iter(fl.Dataset.from_sequence("ab"))
         >>> fl.Iterator.from_string_handle(handle).get_next({handle: it.string_handle()})
