@@ -62,7 +62,8 @@ from feedline.iterators.initializable import InitializableIterator
 from feedline.iterators.iterator import Iterator
 from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.plans.kinds import optimize, refreshed
-from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node, checked_length, walk
+from feedline.iterators.plans.lengths import length_of
+from feedline.iterators.plans.nodes import AUTOTUNE, INFINITE, Node, walk
 from feedline.iterators.plans.placeholders import Placeholder, build_or_defer, fed_separately
 from feedline.iterators.plans.prose import as_written
 from feedline.iterators.plans.random_keys import seed_argument
@@ -1622,7 +1623,7 @@ class Dataset(Described, Generic[T_co]):
         >>> fl.Dataset.range(10).filter(bool).cardinality() == fl.UNKNOWN
         True
         """
-        return checked_length(optimize(refreshed(self._plan)))
+        return length_of(optimize(refreshed(self._plan)))
 
     def explain(self) -> str:
         """Describes the pipeline as it will run, without reading any data.

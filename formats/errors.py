@@ -49,6 +49,10 @@ class BadRowError(DataLossError, InvalidArgumentError):
     """Either the row is damaged or the reader's arguments are wrong, and only the user can tell which."""
 
 
+class UnsupportedFileError(DataLossError):
+    """The file may well be sound, but is encrypted, of a kind that is not read, or beyond a library's limit."""
+
+
 def is_system_failure(error: BaseException) -> bool:
     """Arrow reports damage as a bare OSError. A failing disk or network, or a lack of memory, is not damage."""
     if isinstance(error, OSError):

@@ -36,7 +36,7 @@ class IndexedFiles(Files):
         self.catalog.forget_changed()
 
     def random_access(self) -> RandomAccess | None:
-        names, framing = _in_any_order(self.input), self.catalog.framing
+        names, framing = in_any_order(self.input), self.catalog.framing
         if self.reading.on_corrupt != "error" or not names.random_access() or names.endless() or random_stages(names):
             return None
         plain = not isinstance(framing, FixedFraming) or all(map(framing.format.is_plain, self._paths(names)))
@@ -50,11 +50,11 @@ class IndexedFiles(Files):
     def cardinality(self) -> int:
         if self.random_access() is None:
             return UNKNOWN
-        return sum(table.count for table in self.catalog.tables(self._paths(_in_any_order(self.input))))
+        return sum(table.count for table in self.catalog.tables(self._paths(in_any_order(self.input))))
 
     def check_length(self) -> None:
         if isinstance(self.catalog.framing, FixedFraming) and self.random_access():
-            paths = self._paths(_in_any_order(self.input))
+            paths = self._paths(in_any_order(self.input))
             for path, table in zip(paths, self.catalog.tables(paths), strict=True):
                 self.catalog.framing.check_whole(path, table)
 
@@ -87,9 +87,9 @@ class IndexedFiles(Files):
         return [] if block is None else [path_of(element, self.name) for element in block.elements()]
 
 
-def _in_any_order(names: Node) -> Node:
+def in_any_order(names: Node) -> Node:
     """The same files, without a shuffle that does not change how many records they hold."""
-    return _in_any_order(names.inputs[0]) if isinstance(names, Permute | Transparent) else names
+    return in_any_order(names.inputs[0]) if isinstance(names, Permute | Transparent) else names
 
 
 class _RoundRobin:

@@ -18,12 +18,17 @@ from feedline._operators.skip import Skip
 from feedline._operators.split import Split
 from feedline._operators.take import Take
 from feedline._sources.files import Files, Reading
+from feedline._sources.indexed_files import in_any_order
+from feedline._sources.paths import Paths
 from feedline.formats.errors import DataLossError, FailedPreconditionError
 from feedline.formats.records.format import OnDamage, RecordFormat
+from feedline.formats.storage.background import map_in_parallel
+from feedline.formats.storage.files import FileVersion, file_version, is_remote, known_version, path_text
 from feedline.iterators.one_shot import OneShotIterator, start_run
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Transparent
-from feedline.iterators.plans.nodes import Node, node
+from feedline.iterators.plans.lengths import Countable
+from feedline.iterators.plans.nodes import Node, node, random_stages
 from feedline.iterators.plans.placeholders import Deferred
 from feedline.iterators.runtime.stream import Cursor, Stream
 
@@ -32,7 +37,7 @@ Learn = Callable[[Any, Iterator[str], OnDamage], tuple[RecordFormat, Any]]
 
 # These only choose among their input's elements, or reorder them.
 _CHOOSERS = (Reorder, Repeat, Shard, Take, Skip, Split, Cache, EpochShift, Transparent)
-# So many files with no rows are passed over before the search for columns ends; the paths may be endless.
+# So many paths are looked at, unless they are a list; others may be endless.
 _MOST_FILES = 1000
 
 
@@ -75,14 +80,50 @@ class TableFiles(Files):
         return self.reading._replace(format=record_format, record_spec=spec)
 
 
+class _UncountableError(DataLossError, TypeError):
+    """`list(ds)` asks for the length first. It passes over a TypeError, and then meets the damage in its turn."""
+
+
+@node
+class CountedTableFiles(TableFiles, Countable):
+    """Files that say how many rows they have. `count_rows` is None where not all of those come out."""
+
+    count_rows: Callable[[str], int] | None = None
+    _counts: dict[str, tuple[FileVersion, int]] = field(default_factory=dict, init=False)
+
+    def can_count(self) -> bool:
+        names = in_any_order(self.input)
+        return bool(self.count_rows and names.random_access() and not names.endless() and not random_stages(names))
+
+    def count(self, files: int) -> int:
+        with closing(_paths_of(in_any_order(self.input))) as listed:
+            paths = list(islice(listed, files))
+        counted = map_in_parallel(self._count, paths) if any(map(is_remote, paths)) else map(self._count, paths)
+        return sum(counted)
+
+    def _count(self, path: str) -> int:
+        assert self.count_rows is not None
+        if path not in self._counts or self._counts[path][0] != file_version(path):
+            try:
+                count = self.count_rows(path)
+            except DataLossError as error:
+                raise _UncountableError(*error.args) from None
+            self._counts[path] = (known_version(path), count)
+        return self._counts[path][1]
+
+
 def _first_paths(plan: Node) -> Generator[str, None, None]:
     """The paths as they were listed, before any shuffle or shard, so that every epoch and rank finds one schema."""
     while isinstance(plan, _CHOOSERS) or (
         isinstance(plan, Deferred) and plan.sources and not any(map(callable, plan.arguments))
     ):
         plan = plan.inputs[0]
+    return _paths_of(plan, None if isinstance(plan, Paths) else _MOST_FILES)
+
+
+def _paths_of(plan: Node, most: int | None = None) -> Generator[str, None, None]:
     paths: OneShotIterator[Any] = OneShotIterator(start_run(plan, 0))
     with paths:
-        for path in islice(paths, _MOST_FILES):
+        for path in islice(paths, most):
             if isinstance(path, str | bytes | os.PathLike):
-                yield os.fsdecode(path)
+                yield path_text(path)

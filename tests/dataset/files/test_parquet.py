@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import feedline as fl
 from feedline._files import write_parquet as _write_parquet
-from feedline.formats import parquet
+from feedline.formats.parquet import decoding
 
 assert_same = fl.testing.assert_same
 
@@ -70,7 +70,7 @@ def test_an_element_depends_on_its_value_alone(tmp_path_factory, rows, group, bl
     path, expected = tmp_path_factory.getbasetemp() / "typed.parquet", elements_of(rows)
     pq.write_table(table_of(rows), path, row_group_size=group)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parquet, "_MOST_ROWS", block)
+        patch.setattr(decoding, "_MOST_ROWS", block)
         ds = fl.ParquetDataset(path)
         assert_same(list(ds), expected)
         model = fl.Dataset.from_sequence(expected)
@@ -90,7 +90,7 @@ def test_arrow_tables_give_the_same_elements(rows, start):
 
 
 def test_resume_inside_row_groups_and_across_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_MOST_ROWS", 3)
+    monkeypatch.setattr(decoding, "_MOST_ROWS", 3)
     for first in 0, 12:
         numbers = range(first, first + 12)
         table = pa.table({"n": numbers, "ids": [[n] * (n % 3) for n in numbers]})
