@@ -39,6 +39,7 @@ from feedline._loader.torch_collate import (
     load_and_collate,
     stack_in_private_memory,
 )
+from feedline._loader.torch_device import to_device
 from feedline._loader.torch_iterable import TorchIterable
 from feedline._loader.torch_pinning import Pinning, can_pin
 from feedline._loader.torch_rebuilding import UNKNOWN, OrderSampler, StreamView, Watched, sampler_of, world_size
@@ -55,7 +56,7 @@ from feedline.iterators.saver import make_saveable_from_iterator
 from feedline.iterators.workers.fork_safety import ForkPolicy
 from feedline.iterators.workers.round_robin import Crew
 
-__all__ = ["DataLoader", "gather_state", "iterable"]
+__all__ = ["DataLoader", "gather_state", "iterable", "to_device"]
 
 T_co = TypeVar("T_co", covariant=True)
 

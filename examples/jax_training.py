@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import feedline as fl
+from feedline.integrations.jax import to_device
 
 EPOCHS = 5
 FEATURES = {"point": fl.FixedLenFeature((2,), np.float32), "label": fl.FixedLenFeature((), np.int64)}
@@ -64,8 +65,8 @@ def main(folder, stop_after):
                 writer.write(fl.encode_example(example))
 
     examples = fl.TFRecordDataset(path).shuffle(1000, seed=0).parse_example(FEATURES).random_map(jitter, seed=0)
-    # With one batch shape, `update` is compiled once. Batches move to the device on the prefetching thread.
-    ds = examples.batch(64, drop_remainder=True).map(lambda *batch: jax.device_put(batch)).prefetch(2)
+    # With one batch shape, `update` is compiled once. Batches move to the device ahead of the step.
+    ds = examples.batch(64, drop_remainder=True).apply(to_device())
 
     model = Model()
     with iter(ds) as batches:

@@ -8,14 +8,11 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
 from feedline._dataset import Dataset, _dataset
+from feedline._loader.torch_device import as_tensors
 from feedline._operators.batch import Batch, Lists
 from feedline._operators.order_checks import warn
 from feedline.formats.arguments import function, integer
-from feedline.formats.columns.trees import map_leaves
 from feedline.formats.errors import InvalidArgumentError
 from feedline.integrations._ranks import DataRanks, sharded_once
 from feedline.iterators.checkpoints.merging import merged_parts
@@ -175,16 +172,3 @@ def check_arguments(dataset: Any, batch_size: Any, collate_fn: Any, name: str = 
         integer("batch_size", batch_size, 1)
     if collate_fn is not None:
         function("collate_fn", collate_fn)
-
-
-def as_tensors(batch: Any) -> Any:
-    """Numbers become tensors. Text, times and other objects stay as they are."""
-    return map_leaves(_as_tensor, batch)
-
-
-def _as_tensor(leaf: Any) -> Any:
-    if not isinstance(leaf, np.ndarray | np.generic) or leaf.dtype.kind not in "biufc":
-        return leaf
-    if isinstance(leaf, np.generic) or not (leaf.flags.carray and leaf.dtype.isnative):
-        leaf = np.array(leaf, leaf.dtype.newbyteorder("="), order="C")
-    return torch.from_numpy(leaf)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
-
 from feedline._operators.order_checks import warn_if_lanes_are_run_twice
 from feedline._operators.shard import Shard
 from feedline._sources.lanes import Lanes
@@ -25,6 +23,9 @@ class DataRanks(NamedTuple):
         """Each rank's `value`, in order. Every process must call it."""
         if self.size == 1:
             return [value]
+        # JAX and Keras shard by these ranks too, and need no torch.
+        import torch
+
         if not torch.distributed.is_initialized():
             raise FailedPreconditionError(
                 f"The job has {self.size} ranks, but torch.distributed is not running, and Feedline needs it to keep "

@@ -16,10 +16,11 @@ else:
     require("accelerate", "transformers")
 
 from feedline._dataset import Dataset
+from feedline._loader.torch_device import as_tensors
 from feedline._operators.order_checks import warn
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.integrations._accelerated import AcceleratedLoader, data_ranks
-from feedline.integrations._feed import Ending, Feed, FeedPlace, as_tensors
+from feedline.integrations._feed import Ending, Feed, FeedPlace
 from feedline.iterators.checkpoints.state import read_state, write_state
 
 __all__ = ["Trainer"]

@@ -1,4 +1,6 @@
+import atexit
 import os
+import tempfile
 
 import pytest
 from gloo_ranks import GlooRanks
@@ -12,6 +14,11 @@ os.environ |= {
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
 }
+os.environ.setdefault("KERAS_BACKEND", "torch")
+# Keras reads its user's settings there, and writes them if there are none.
+_keras_home = tempfile.TemporaryDirectory()
+os.environ["KERAS_HOME"] = _keras_home.name
+atexit.register(_keras_home.cleanup)
 
 
 @pytest.fixture(scope="session")

@@ -301,6 +301,11 @@ def with_iterable(data):
     return {"dataset": Letters()}
 
 
+def on_a_device():
+    pytest.importorskip("torch")
+    return numbers().batch(2).apply(fl.torch.to_device("cpu")).map(np.asarray)
+
+
 def paddle_reader():
     shuffled = fl.reader.shuffle(fl.reader.chain(lambda: range(9), fl.reader.creator.text_file("data/a.txt")), 4, 1)
     iterator = fl.reader.batch(fl.reader.map_readers(str, shuffled), 2)()
@@ -322,6 +327,7 @@ PROGRAMS = {name: one_shot(make_dataset) for name, make_dataset in DATASETS.item
     "torch loader": torch_loader(lambda _: {"dataset": range(20), "shuffle": True, "seed": 1}),
     "torch loader with a sampler": torch_loader(with_distributed_sampler),
     "torch loader of an iterable": torch_loader(with_iterable),
+    "to_device": one_shot(on_a_device),
 }
 
 

@@ -21,6 +21,8 @@ MODULES = [
 # These import their frameworks, so tests/frameworks pins them.
 INTEGRATIONS = [
     "feedline.integrations.accelerate",
+    "feedline.integrations.jax",
+    "feedline.integrations.keras",
     "feedline.integrations.lightning",
     "feedline.integrations.transformers",
 ]
