@@ -22,6 +22,7 @@ _INSTEAD = {
 class KerasCall(NamedTuple):
     # `fit`, `evaluate` or `predict`.
     name: str
+    model: Any
     # Keras's `EpochIterator`, which counts the steps.
     loop: Any
     # None outside training: in a probe, `evaluate` or `predict`.
@@ -42,7 +43,7 @@ def current_call() -> KerasCall:
             for argument, advice in _INSTEAD.items():
                 if values.get(argument) is not None:
                     raise InvalidArgumentError(f"{name}({argument}=) does not work with a Feedline dataset. {advice}")
-            return KerasCall(name, loop, values.get("epoch"))
+            return KerasCall(name, values["self"], loop, values.get("epoch"))
     raise FailedPreconditionError(
         "Feedline cannot tell which epoch Keras is in. It works under the fit, evaluate and predict of Keras 3.16; in "
         "a loop of your own, iterate over ds.with_epoch(epoch)."

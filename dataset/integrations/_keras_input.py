@@ -13,8 +13,8 @@ from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 from feedline._dataset import Dataset
 from feedline._operators.order_checks import warn
 from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
-from feedline.integrations._keras_calls import current_call
-from feedline.integrations._keras_ranks import current_ranks, in_step
+from feedline.integrations._keras_calls import KerasCall, current_call
+from feedline.integrations._keras_ranks import current_ranks, each_row_once
 from feedline.integrations._ranks import sharded_once
 from feedline.iterators.checkpoints.state import State
 from feedline.iterators.one_shot import OneShotIterator, start_run
@@ -60,8 +60,7 @@ class KerasInput(DataAdapter):  # type: ignore[misc]
 
     def __init__(self, ds: Dataset[Any], steps: int | None) -> None:
         self.ranks, self.steps, self._first_epoch = current_ranks(), steps, ds._epoch or 0
-        self._whole = plan = ds._plan
-        self._even = self.ranks.data.size == 1
+        self._dataset, plan, self._even = ds, ds._plan, self.ranks.data.size == 1
         if self.ranks.shards:
             plan, self._even = sharded_once(plan, self.ranks.data, drop_remainder=True)
         # One for all epochs, so that what is unseeded goes on after a restore as it would have.
@@ -69,7 +68,7 @@ class KerasInput(DataAdapter):  # type: ignore[misc]
         # A checkpoint sets these: the epoch that it has restored, and what it wants to be told of each that begins.
         self.restored: KerasEpoch | None = None
         self.on_training: Callable[[KerasEpoch], None] | None = None
-        self._batches: Iterator[Any] = iter(())
+        self._batches: Iterator[Any] | None = None
 
     @property
     def num_batches(self) -> int | None:
@@ -79,28 +78,30 @@ class KerasInput(DataAdapter):  # type: ignore[misc]
         return OneShotIterator(Run(self.program, self._first_epoch + epoch))
 
     def on_epoch_begin(self) -> None:
-        name, loop, number = current_call()
+        call = current_call()
         if current_ranks() != self.ranks:
             raise FailedPreconditionError(
                 "The processes that Keras runs on have changed since keras.dataset(ds) was called, so its sharding is "
                 "wrong. Call it after set_distribution or init_process_group."
             )
-        if not self.steps and not loop.steps_per_epoch and _length(self.program.plan) == INFINITE:
+        if not self.steps and not call.loop.steps_per_epoch and _length(self.program.plan) == INFINITE:
             raise InvalidArgumentError("The dataset is endless, so say what an epoch is: keras.dataset(ds, steps).")
-        if number is not None:
-            self._batches, length = self._training(number)
+        if call.epoch is not None:
+            self._batches, length = self._training(call.epoch)
         elif self.ranks.data.size == 1:
             self._batches, length = self._first_pass(self.program)
         else:
-            self._batches, length = self._first_pass_of_many(name)
+            self._batches, length = self._first_pass_of_many(call)
         # Keras would hold every epoch to the length of the first, which may be short or resumed.
-        loop._num_batches = length
+        call.loop._num_batches = length
 
     def get_numpy_iterator(self) -> Any:
         return conversion.get_numpy_iterator(self._batches)
 
     def get_jax_iterator(self, super_batch: int | None = None) -> Any:
-        batches = conversion.get_jax_iterator(self._batches)
+        # This backend probes without beginning an epoch.
+        begun, self._batches = self._batches, None
+        batches = conversion.get_jax_iterator(begun or self._probe())
         return conversion.super_batch_iterator(batches, super_batch) if super_batch else batches
 
     def get_torch_dataloader(self) -> Any:
@@ -109,11 +110,12 @@ class KerasInput(DataAdapter):  # type: ignore[misc]
     def get_tf_dataset(self) -> Any:
         from keras.src.utils.module_utils import tensorflow
 
-        signature = conversion.get_tensor_spec(list(islice(self._probe(), _SIGNATURE_BATCHES)))
+        first = islice(conversion.get_numpy_iterator(self._probe()), _SIGNATURE_BATCHES)
+        signature = conversion.get_tensor_spec(list(first))
         return tensorflow.data.Dataset.from_generator(self.get_numpy_iterator, output_signature=signature)
 
     def _probe(self) -> Iterator[Any]:
-        return conversion.get_numpy_iterator(KerasEpoch(self.opened(0), 0).batches(None, None))  # type: ignore[no-any-return]
+        return KerasEpoch(self.opened(0), 0).batches(None, None)
 
     def _training(self, number: int) -> _Batches:
         self._refuse_unequal_epochs()
@@ -132,21 +134,21 @@ class KerasInput(DataAdapter):  # type: ignore[misc]
         epoch, length = KerasEpoch(OneShotIterator(Run(program, self._first_epoch)), 0), self._batches_in(program)
         return epoch.batches(self.steps, length), length
 
-    def _first_pass_of_many(self, call: str) -> _Batches:
-        plan, data = self._whole, self.ranks.data
-        if self.ranks.joins or self.steps:
-            self._refuse_unequal_epochs()
-            if call != "fit" and self.ranks.shards and not self.steps and not _divides(data.size, _length(plan)):
+    def _first_pass_of_many(self, call: KerasCall) -> _Batches:
+        (data, shards, joins, _), plan = self.ranks, self._dataset._plan
+        if not joins and call.name != "evaluate":
+            # Keras does not collect predictions from other processes.
+            return self._first_pass(start_run(plan, self._first_epoch).program)
+        if shards and not self.steps:
+            if not joins and call.loop.steps_per_execution == 1:
+                return each_row_once(self._dataset, data, call.model), None
+            if call.name != "fit" and ((length := _length(plan)) < 0 or length % data.size):
                 warn(
                     f"A step takes a batch from each of the {data.size} processes, so the last few may be left out. "
                     f"For every row to count, make the number of batches a known multiple of {data.size}."
                 )
-            return self._first_pass(self.program)
-        if call != "evaluate":
-            # Keras does not collect predictions from other processes.
-            return self._first_pass(start_run(plan, self._first_epoch).program)
-        plan = sharded_once(plan, data, drop_remainder=False).plan if self.ranks.shards else plan
-        return in_step(OneShotIterator(start_run(plan, self._first_epoch)), data), None
+        self._refuse_unequal_epochs()
+        return self._first_pass(self.program)
 
     def _batches_in(self, program: Program) -> int | None:
         count = self.steps or _length(program.plan)
@@ -171,7 +173,3 @@ class KerasInput(DataAdapter):  # type: ignore[misc]
 
 def _length(plan: Node) -> int:
     return checked_length(refreshed(plan))
-
-
-def _divides(size: int, length: int) -> bool:
-    return length >= 0 and length % size == 0

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from keras import config, distribution
 
-from feedline.formats.columns.trees import map_leaves
+from feedline._dataset import Dataset
+from feedline._loader.fetch import unchanged
 from feedline.integrations._ranks import DataRanks
-from feedline.iterators.one_shot import OneShotIterator
 
 
 class KerasRanks(NamedTuple):
@@ -36,12 +36,17 @@ def current_ranks() -> KerasRanks:
     return KerasRanks()
 
 
-def in_step(batches: OneShotIterator[Any], ranks: DataRanks) -> Iterator[Any]:
-    """Keras sums its metrics over the ranks at every step, so one that has run out goes on with batches of no rows."""
-    with batches:
-        while True:
-            own = next(batches, None)
-            offered = ranks.gather(None if own is None else map_leaves(lambda leaf: leaf[:0], own))
-            if (no_rows := next((batch for batch in offered if batch is not None), None)) is None:
-                return
-            yield no_rows if own is None else own
+def each_row_once(ds: Dataset[Any], ranks: DataRanks, model: Any) -> Iterator[Any]:
+    """For `evaluate` on torch, where all ranks must take every step, since Keras sums the metrics at each.
+
+    A rank that has run out gets stand-ins, and its metrics are then put back as they were before those.
+    """
+    from feedline.integrations._feed import Ending, Feed
+
+    feed, own = Feed(ds, ranks, Ending.LONGEST, None, unchanged), None
+    for step in feed.steps(feed.start_of(0)):
+        if step.stand_in and own is None:
+            own = [(variable, variable.numpy().copy()) for variable in model.metrics_variables]
+        yield step.batch
+    for variable, value in own or ():
+        variable.assign(value)

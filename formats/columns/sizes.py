@@ -16,7 +16,11 @@ def size_of(value: Any) -> int:
     """An estimate of the bytes that one element needs."""
     if isinstance(value, int | float | str | bytes):
         return sys.getsizeof(value)
-    nbytes = getattr(value, "nbytes", None)
+    try:
+        nbytes = getattr(value, "nbytes", None)
+    except RuntimeError:
+        # torch's sparse tensors refuse to say.
+        nbytes = None
     if isinstance(nbytes, int):
         if type(value) is np.ndarray:
             return value.size * mean_size(value.reshape(-1)) if value.dtype.kind == "O" else nbytes

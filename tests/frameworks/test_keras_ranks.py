@@ -58,7 +58,8 @@ def test_a_resumed_run_goes_on_as_the_unbroken_one(ranks, tmp_path, kind):
     batches = [batch.tolist() for epoch in range(3) for batch in KINDS[kind]().with_epoch(epoch).batch(2)]
     unbroken = ranks[2](fit, kind, tmp_path)
     assert batches_of(unbroken) == batches
-    assert [result["val"] for result in unbroken] == [[0, 1, 4] * 3, [2, 3] * 3]
+    # The second rank's last batch is a stand-in, which the loss leaves out.
+    assert [result["val"] for result in unbroken] == [[0, 1, 4] * 3, [2, 3, 4] * 3]
     slope, bias = unbroken[0]["weights"]
     assert unbroken[1]["loss"] == pytest.approx(np.mean([(slope * x + bias - x) ** 2 for x in range(5)]), rel=1e-5)
     for before, after, stop_at in [(2, 2, 2), (2, 2, 3), (2, 1, 4), (1, 2, 2)]:
