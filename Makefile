@@ -29,7 +29,7 @@ api: $(VENV)/.tools
 	$(VENV)/bin/python tests/support/public_api.py > tests/api.txt
 
 api-frameworks: $(VENV)/.frameworks
-	$(VENV)/bin/python tests/support/public_api.py --integrations > tests/frameworks/api.txt
+	KERAS_BACKEND=torch $(VENV)/bin/python tests/support/public_api.py --integrations > tests/frameworks/api.txt
 
 golden: $(VENV)/.tools
 	$(VENV)/bin/python tests/golden/make.py
@@ -46,8 +46,9 @@ soak: $(VENV)/.package
 wheel:
 	$(PYTHON) .ci/check-wheel $(ARGS)
 
+# By file, so that each set of ranks imports only the frameworks of its own files.
 test-frameworks: $(VENV)/.frameworks
-	$(VENV)/bin/pytest tests/frameworks $(ARGS)
+	$(VENV)/bin/pytest -n 2 --dist loadfile tests/frameworks $(ARGS)
 
 test-tensorflow: $(PEERS)/.package
 	$(PEERS)/bin/pytest tests/tensorflow $(ARGS)
