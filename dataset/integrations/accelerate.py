@@ -30,14 +30,23 @@ def prepare(
     collate_fn: Callable[[Any], Any] | None = None,
     drop_remainder: bool = False,
 ) -> AcceleratedLoader:
-    """This rank's batches of `ds`, on its device. Each iteration is an epoch, and `loader.epoch` says which is next.
-
-    `batch_size` is for each device, or `None` if `ds` batches already. `collate_fn` makes a batch from a list of
-    examples; without it they are stacked, and numbers become tensors.
+    """Makes a loader of this rank's batches of `ds`, on its device.
 
     All ranks take the same number of steps. One that runs out early gets a copy of another's batch, which
-    `accelerator.gather_for_metrics` leaves out. With `drop_remainder`, for training, the last few examples that do not
-    divide among the ranks are dropped instead.
+    `accelerator.gather_for_metrics` leaves out.
+
+    Args:
+        accelerator: The `Accelerator` whose `save_state` and `load_state` will cover the loader.
+        ds: The examples.
+        batch_size: For each device, or None if `ds` batches already.
+        collate_fn: Makes a batch from a list of examples. Without it they are stacked, and numbers become tensors.
+        drop_remainder: For training: drops the last few examples that do not divide among the ranks, and copies none.
+
+    Returns:
+        A loader. Each iteration is an epoch, and `loader.epoch` says which is next.
+
+    Raises:
+        InvalidArgumentError: If `ds` is not a `Dataset`, or has a `shard` that does not match the ranks.
 
     >>> from accelerate import Accelerator
     >>> from feedline.integrations.accelerate import prepare

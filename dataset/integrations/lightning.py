@@ -26,9 +26,16 @@ __all__ = ["DataModule"]
 class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
     """Datasets for `Trainer.fit(model, datamodule)`, sharded over the ranks, and resumed at the last batch trained on.
 
-    `train`, `val` and `test` are datasets of examples. `batch_size` is for each device, or `None` if they batch
-    already. `collate_fn` makes a batch from a list of examples; without it they are stacked, and numbers become
-    tensors.
+    Args:
+        train: The examples to train on. Epoch e is `train.with_epoch(e)`.
+        val: The examples to validate on, each of which is seen once.
+        test: The examples for `Trainer.test`.
+        batch_size: For each device, or None if the datasets batch already.
+        collate_fn: Makes a batch from a list of examples. Without it they are stacked, and numbers become tensors.
+
+    Raises:
+        InvalidArgumentError: If a dataset is not a `Dataset` or, from `fit`, has a `shard` that does not match.
+        CheckpointError: From `fit`, if the checkpoint is of another pipeline.
 
     >>> from feedline.integrations.lightning import DataModule
     >>> data = DataModule(fl.Dataset.range(6), batch_size=4)

@@ -31,9 +31,17 @@ _STATE_FILE = "feedline.json"
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """`transformers.Trainer`, whose `train_dataset` and `eval_dataset` may be a `Dataset` of examples.
 
-    They are sharded over the ranks, and batched by the arguments' batch sizes and `data_collator`. With
-    `batched=True` they give whole batches already. `train(resume_from_checkpoint=...)` goes on after the last batch
-    trained on, without reading the earlier ones again.
+    They are sharded over the ranks, and batched by the arguments' batch sizes and `data_collator`.
+    `train(resume_from_checkpoint=...)` goes on after the last batch trained on, without reading the earlier ones again.
+
+    Args:
+        *args: As in `transformers.Trainer`.
+        batched: Whether the datasets give whole batches already.
+        **kwargs: As in `transformers.Trainer`.
+
+    Raises:
+        InvalidArgumentError: From `train`, if a dataset has a `shard` that does not match the ranks.
+        CheckpointError: From `train`, if the checkpoint is of another pipeline, or has no place in the data.
 
     >>> import tempfile, torch, transformers
     >>> from feedline.integrations.transformers import Trainer
