@@ -12,7 +12,7 @@ from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.formats.storage.background import map_in_parallel
 from feedline.formats.storage.files import base_name, folder_of, is_file, is_remote, make_folder, path_text, remove_file
 from feedline.formats.storage.urls import is_web
-from feedline.iterators.checkpoints.folders import SavedStep, SavedSteps, parsed_name, run_name
+from feedline.iterators.checkpoints.folders import SavedStep, SavedSteps, could_be_listed, parsed_name, run_name
 from feedline.iterators.checkpoints.merging import merged_parts
 from feedline.iterators.checkpoints.ranks import Rank
 from feedline.iterators.checkpoints.state import PathArgument, State, is_state, read_state, seal, unseal, write_state
@@ -90,7 +90,7 @@ class Saver:
         path = saved.path(directory, self._rank)
         write_state(path, seal("saver", {"step": saved.step, "states": states}))
         if self._max_to_keep is not None:
-            found = SavedSteps(directory)
+            found = SavedSteps(directory, must_list=not is_web(path))
             if saved not in found.ranks and is_web(path):
                 raise CheckpointError(
                     f"{path} was written, but the server does not list it, so `restore` would not find it. Turn on "
@@ -124,13 +124,19 @@ class Saver:
             CheckpointError: The step is missing or damaged, or belongs to other pipelines.
         """
         directory, step = path_text(directory), None if step is None else integer("step", step, 0)
-        found = SavedSteps(directory)
+        found = SavedSteps(directory, must_list=step is None)
         whole = [saved for saved in found.whole if step in (None, saved.step)]
         if whole:
             # Two runs may have saved one step.
             paths = _paths(directory, max(whole, key=lambda saved: (saved.step, saved == self._own(saved.step))))
         elif step is None:
             paths = parts_beside(directory) if is_file(directory) else []
+            if not paths and not could_be_listed(directory):
+                warnings.warn(
+                    f"{directory} and the folders above it have no index pages, so any checkpoints there were not "
+                    "found. Turn on the server's index pages, or restore by step.",
+                    stacklevel=2,
+                )
         elif not all(map(is_file, paths := _paths(directory, self._own(step)))):
             steps = sorted({saved.step for saved in found.whole})
             partly = ", only some ranks' parts of it" * any(saved.step == step for saved in found.unfinished)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from feedline._sources.paths import Paths
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block, StringBlock, object_array, tree_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.records.format import Place, Reader, RecordFormat, RecordsIterator
-from feedline.formats.storage.files import FileVersion, base_name, is_remote, known_version, path_text
+from feedline.formats.storage.files import FileVersion, base_name, is_remote, known_version, path_text, pinned
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import FileList, Source, beneath_transparent
 from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, node
@@ -92,11 +93,11 @@ class Files(Operator, Source):
     def _records(self, context: Context, cursor: Cursor) -> Stream:
         names = beneath_transparent(self.input)
         if isinstance(names, Paths) and names.cardinality() == 1:
-            return self._one_file(names.paths[0]).open(context, cursor)
-        return self.in_turns(context, cursor, lambda at: context.open(self.input, at), self._one_file)
+            return self._one_file({}, names.paths[0]).open(context, cursor)
+        return self.in_turns(context, cursor, lambda at: context.open(self.input, at), partial(self._one_file, {}))
 
-    def _one_file(self, element: Any) -> Node:
-        path, reading = path_of(element, self.name), self.final_reading()
+    def _one_file(self, commits: dict[str, str], element: Any) -> Node:
+        path, reading = pinned(path_of(element, self.name), commits), self.final_reading()
         return OneFile(path, reading, reading.format.reader(path, None))
 
 

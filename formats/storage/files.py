@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import errno
-import glob
 import os
-import re
-import stat
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
@@ -18,8 +13,9 @@ import numpy as np
 from feedline.formats.errors import InvalidArgumentError, MissingFileError
 from feedline.formats.storage import remote
 from feedline.formats.storage.background import map_in_parallel
-from feedline.formats.storage.patterns import expand_first_braces, has_braces, is_data_name, without_indexes
-from feedline.formats.storage.store import PARTIAL_SUFFIX, missing
+from feedline.formats.storage.local_patterns import local_matches, refuse_collapsed_url
+from feedline.formats.storage.remote_patterns import remote_matches
+from feedline.formats.storage.store import PARTIAL_SUFFIX, missing, partial_name
 from feedline.formats.storage.urls import SecretUrl, Url, is_url, revealed
 from feedline.formats.storage.writing import closing_own, naming, open_for
 
@@ -73,10 +69,10 @@ def expand_paths(filenames: Any) -> tuple[str, ...]:
     A list and a brace range keep their order. The matches of a glob are sorted, and so are the files under a folder.
     """
     names = list(_names(filenames))
-    expanded = iter(remote.expand([Url.parse(name) for name in names if is_url(name)]))
+    expanded = iter(remote_matches([Url.parse(name) for name in names if is_url(name)]))
     paths: list[str] = []
     for name in names:
-        paths += [path_text(url.whole) for url in next(expanded)] if is_url(name) else _matches(name, name)
+        paths += [path_text(url.whole) for url in next(expanded)] if is_url(name) else local_matches(name, name)
     return tuple(paths)
 
 
@@ -92,75 +88,11 @@ def _names(filenames: Any) -> Iterator[str]:
             yield from _names(inner)
 
 
-def _matches(pattern: str, given: str) -> list[str]:
-    if os.path.isfile(pattern):
-        return [pattern]
-    source = "" if pattern == given else f" (from {given!r})"
-    if os.path.isdir(pattern):
-        if paths := sorted(_files_under(pattern)):
-            return without_indexes(paths)
-        raise MissingFileError(f"the folder {pattern!r}{source} holds no data files")
-    if has_braces(pattern):
-        return [path for choice in expand_first_braces(pattern) for path in _matches(choice, given)]
-    found = _glob(pattern)
-    if paths := sorted({path for path in found if os.path.isfile(path) and not path.endswith(PARTIAL_SUFFIX)}):
-        return without_indexes(paths, pattern)
-    _refuse_collapsed_url(pattern)
-    where = "" if os.path.isabs(pattern) else f" in {os.getcwd()!r}"
-    raise MissingFileError(f"no file matches {pattern!r}{source}{where}")
-
-
-def _refuse_collapsed_url(path: str) -> None:
-    if found := re.match(r"(s3|gs|hdfs|https?):/(?!/)", path):
-        raise MissingFileError(f"a path starts with {found[0]!r}; pass a URL as a str, since pathlib drops a slash")
-
-
-def _files_under(folder: str) -> Iterator[str]:
-    for name in filter(is_data_name, list_folder(folder)):
-        path = os.path.join(folder, name)
-        try:
-            is_inner = stat.S_ISDIR(os.stat(path).st_mode)
-        except OSError as error:
-            # A link to nothing may stand for data that is missing, so reading it must fail.
-            if error.errno != errno.ELOOP:
-                yield path
-            continue
-        if not is_inner:
-            yield path
-        elif not _leads_back(path):
-            yield from _files_under(path)
-
-
-def _glob(pattern: str) -> list[str]:
-    """As `glob.glob`, whose `**` follows a link to a folder above it round and round."""
-    if not (stars := re.search(r"(?<![^/])\*\*(?![^/])", pattern)):
-        return glob.glob(pattern)
-    head, tail = pattern[: stars.start()], pattern[stars.end() :].lstrip("/") if stars.end() < len(pattern) else "*"
-    tops = glob.glob(head.rstrip("/") or "/") if head else [""]
-    folders = [folder for top in tops for folder in _folders_from(top)]
-    return [path for folder in folders for path in _glob(os.path.join(glob.escape(folder), tail))]
-
-
-def _folders_from(top: str) -> Iterator[str]:
-    yield top
-    names = []
-    with contextlib.suppress(OSError), os.scandir(top or ".") as entries:
-        names = [entry.name for entry in entries if entry.is_symlink() or entry.is_dir()]
-    for name in names:
-        if not name.startswith(".") and os.path.isdir(path := os.path.join(top, name)) and not _leads_back(path):
-            yield from _folders_from(path)
-
-
-def _leads_back(folder: str) -> bool:
-    """Whether `folder` is a link to one of the folders on the way to it, or to a folder that holds one."""
-    if os.path.islink(folder):
-        target = os.path.realpath(folder)
-        for parent in Path(folder).parents:
-            if parent.resolve().is_relative_to(target):
-                return True
-            if parent.name == "..":
-                break
-    return False
+def pinned(path: str, commits: dict[str, str]) -> str:
+    """`path`, or if it names a branch of a repository, that file at a commit. `commits` has those already chosen."""
+    if is_url(path) and (fixed := remote.pinned(url := Url.parse(path), commits)) != url:
+        return path_text(fixed.whole)
+    return path
 
 
 def is_file(path: AnyPath) -> bool:
@@ -191,6 +123,20 @@ def file_sizes(paths: Sequence[AnyPath]) -> list[int | None]:
     names = [path_text(path) for path in paths]
     entries = iter(remote.find_all([Url.parse(name) for name in names if is_url(name)]))
     return [getattr(next(entries), "size", None) if is_url(name) else _local_size(name) for name in names]
+
+
+def measured_sizes(paths: Sequence[str]) -> list[int | None]:
+    """As `file_sizes`, but a file whose server does not say is fetched. None is for a file that is missing."""
+
+    def measure(path: str) -> int | None:
+        with contextlib.suppress(MissingFileError):
+            return file_size(path)
+        return None
+
+    sizes = dict(zip(paths, file_sizes(paths), strict=True))
+    unknown = [path for path, size in sizes.items() if size is None and is_url(path)]
+    sizes.update(zip(unknown, map_in_parallel(measure, unknown), strict=True))
+    return [sizes[path] for path in paths]
 
 
 def file_identity(path: AnyPath) -> str:
@@ -302,7 +248,7 @@ def atomic_write(path: AnyPath) -> contextlib.AbstractContextManager[BinaryIO]:
 
 @contextlib.contextmanager
 def _write_and_rename(path: str) -> Iterator[BinaryIO]:
-    _refuse_collapsed_url(path)
+    refuse_collapsed_url(path)
     # A rename onto a link would replace the link, and leave what it names as it was.
     target = os.path.realpath(path)
     folder, name = os.path.split(target)
@@ -312,7 +258,7 @@ def _write_and_rename(path: str) -> Iterator[BinaryIO]:
         raise InvalidArgumentError(f"cannot write {target!r}: it is a folder; give a file's name")
     if (os.path.exists(path) or os.path.islink(target)) and not os.path.isfile(target):
         raise InvalidArgumentError(f"cannot write {path!r}: it is not a regular file; write to one, and copy that")
-    partial = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+    partial = os.path.join(folder, partial_name(name))
     process = os.getpid()
     try:
         with closing_own(open_for(path, partial, "xb")) as file:
@@ -356,7 +302,7 @@ def make_folder(path: AnyPath) -> None:
     if is_url(name := path_text(path)):
         remote.make_folder(Url.parse(name))
     else:
-        _refuse_collapsed_url(name)
+        refuse_collapsed_url(name)
         os.makedirs(name, exist_ok=True)
 
 

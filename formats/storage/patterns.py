@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline.formats.storage.urls import is_web
 
 # What Spark and Hadoop leave beside their data.
-_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_", "_temporary")
+_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_", "_temporary", "_spark_metadata")
 _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{},]*(?:,[^{},]*)+))\}")
+_WILDCARD = re.compile(r"[*?[]")
 
 
 def is_data_name(name: str) -> bool:
@@ -32,6 +33,21 @@ def _stems(path: str) -> Iterator[str]:
         path, suffix = os.path.splitext(path)
         if not suffix:
             return
+
+
+def has_wildcards(pattern: str) -> bool:
+    return _WILDCARD.search(pattern) is not None
+
+
+def split_at_real_folder(pattern: str, is_folder: Callable[[str], bool]) -> tuple[str, str]:
+    """The leading folders whose braces belong to their names, since they exist, and the rest of the pattern."""
+    start = 0
+    while braces := _BRACES.search(pattern, start):
+        stop = pattern.find("/", braces.end())
+        if stop < 0 or not is_folder(pattern[:stop]):
+            break
+        start = stop + 1
+    return pattern[:start], pattern[start:]
 
 
 def has_braces(pattern: str) -> bool:

@@ -9,22 +9,28 @@ from __future__ import annotations
 import io
 import os
 import threading
+import weakref
 from collections import deque
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
 from feedline.formats.storage.background import in_background
-from feedline.formats.storage.store import Handle, Interrupted, retrying
+from feedline.formats.storage.store import HEAD_BYTES, Busy, Handle, Interrupted, retrying
 from feedline.formats.storage.urls import Url
 
-# Readers look at the start of a file more than once, to tell its compression and its encoding.
-HEAD_BYTES = 1 << 16
 PIECE_BYTES = 1 << 22
-PIECES_AHEAD = 4
+# A file that is read alone needs many requests under way to hide a distant server's delay. Several files share them.
+_PIECES_IN_ALL = 16
+_FEWEST_PIECES = 4
+# Requests reach this many times as far ahead as a run of reads has come.
+_GROWTH = 8
 # A smaller request is not worth a thread.
 _SMALLEST_AHEAD = 1 << 18
 _SMALLEST_RETRY = 1 << 14
+
+# The open files that have requests ahead.
+_reading_ahead: weakref.WeakSet[RemoteFile] = weakref.WeakSet()
 
 
 class _Piece(NamedTuple):
@@ -53,6 +59,8 @@ class _Fetcher:
         count = min(count, self._most)
         try:
             data = self.handle.read_some(start, count)
+        except Busy:
+            raise
         except Interrupted:
             # Some stores keep nothing of a broken response, so a poor link gets through only with short ones.
             self._most = max(count // 4, _SMALLEST_RETRY)
@@ -121,6 +129,7 @@ class RemoteFile(io.BufferedIOBase):
     def close(self) -> None:
         if not self.closed:
             super().close()
+            _reading_ahead.discard(self)
             self._fetcher.unwanted.set()
             self._fetcher.handle.close()
             self._held, self._ahead = b"", deque()
@@ -154,8 +163,8 @@ class RemoteFile(io.BufferedIOBase):
             ahead.clear()
         while ahead and ahead[0].stop <= start:
             ahead.popleft()
-        reach = max(stop, min(start + 2 * self._run, self.ahead_until), 0 if start else HEAD_BYTES)
-        reach = min(reach, start + (1 + PIECES_AHEAD) * PIECE_BYTES, self._size)
+        reach = max(stop, min(start + _GROWTH * self._run, self.ahead_until), 0 if start else HEAD_BYTES)
+        reach = min(reach, start + (1 + _pieces_ahead()) * PIECE_BYTES, self._size)
         first = ahead.popleft() if ahead else None
         first_stop = first.stop if first else min(reach, max(stop, start + _SMALLEST_AHEAD), start + PIECE_BYTES)
         self._request_ahead(ahead[-1].stop if ahead else first_stop, reach)
@@ -167,12 +176,17 @@ class RemoteFile(io.BufferedIOBase):
         self._held, self._held_start = data, first.start if first else start
 
     def _request_ahead(self, start: int, reach: int) -> None:
-        while start < reach and len(self._ahead) < PIECES_AHEAD:
+        while start < reach and len(self._ahead) < _pieces_ahead():
             stop = min(start + PIECE_BYTES, reach)
             if stop - start < _SMALLEST_AHEAD and stop < self._size:
                 return
+            _reading_ahead.add(self)
             self._ahead.append(_Piece(start, stop, in_background(partial(self._fetcher.fetch, start, stop))))
             start = stop
+
+
+def _pieces_ahead() -> int:
+    return max(_PIECES_IN_ALL // max(len(_reading_ahead), 1), _FEWEST_PIECES)
 
 
 def limit_read_ahead(file: Any, offset: int) -> None:

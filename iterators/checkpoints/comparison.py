@@ -8,7 +8,7 @@ from itertools import accumulate, chain, pairwise, starmap
 from typing import Any
 
 from feedline.formats.errors import CheckpointError
-from feedline.formats.storage.files import file_sizes
+from feedline.formats.storage.files import measured_sizes
 from feedline.iterators.plans.fingerprint import (
     RANK,
     Growable,
@@ -85,7 +85,7 @@ def _other_setting(settings: dict[str, Any], saved: dict[str, Any]) -> tuple[str
 
 def _other_files(stage: FileList, saved: dict[str, Any]) -> tuple[str, str] | None:
     sized = sized_in(saved, stage.paths)
-    sizes = dict(zip(sized, file_sizes(sized), strict=True))
+    sizes = dict(zip(sized, measured_sizes(sized), strict=True))
     current = listing_settings(stage.paths, list(map(sizes.get, stage.paths)))
     if current["digest"] == saved["digest"]:
         return None

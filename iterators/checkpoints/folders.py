@@ -5,9 +5,13 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import defaultdict
+from contextlib import suppress
 from typing import NamedTuple
 
-from feedline.formats.storage.files import is_file, join_path, list_folder
+from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.storage.files import folder_of, is_file, is_folder, join_path, list_folder
+from feedline.formats.storage.store import RefusedError
+from feedline.formats.storage.urls import Url, is_web
 from feedline.iterators.checkpoints.state import PathArgument
 
 _NUMBER = r"(0|[1-9]\d*)"
@@ -41,11 +45,29 @@ def parsed_name(name: str) -> tuple[SavedStep, int] | None:
 
 
 class SavedSteps:
-    """What one listing of a folder found."""
+    """What one listing of a folder found. Unless `must_list`, a server that refuses to list shows nothing."""
 
-    def __init__(self, directory: PathArgument) -> None:
+    def __init__(self, directory: PathArgument, *, must_list: bool = True) -> None:
+        try:
+            names = [] if is_file(directory) else list_folder(directory)
+        except RefusedError:
+            if must_list:
+                raise
+            names = []
         self.ranks: dict[SavedStep, set[int]] = defaultdict(set)
-        for saved, rank in filter(None, map(parsed_name, [] if is_file(directory) else list_folder(directory))):
+        for saved, rank in filter(None, map(parsed_name, names)):
             self.ranks[saved].add(rank)
         self.whole = sorted(saved for saved, ranks in self.ranks.items() if ranks >= set(range(saved.num_ranks)))
         self.unfinished = sorted(self.ranks.keys() - set(self.whole))
+
+
+def could_be_listed(directory: str) -> bool:
+    """A web server may answer 404 for a folder that it does not list, as it does for one that is not there."""
+    while is_web(directory):
+        with suppress(RefusedError, InvalidArgumentError):
+            if is_folder(directory):
+                return True
+        if not Url.parse(directory).path:
+            return False
+        directory = folder_of(directory)
+    return True

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block
 from feedline.formats.errors import CheckpointError
-from feedline.formats.storage.files import file_sizes
+from feedline.formats.storage.files import measured_sizes
 from feedline.iterators.checkpoints.version1 import version1_child_digest
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import FileSizes, child_digest
@@ -341,7 +341,7 @@ class Children:
 def _check_child(plan: Node, saved: OpenChild, stage: Node) -> None:
     digest_of = version1_child_digest if isinstance(saved.digest, str) else child_digest
     if digest_of(plan) != saved.digest or (
-        saved.sizes is not None and saved.sizes != FileSizes(plan, measure=file_sizes).checksum()
+        saved.sizes is not None and saved.sizes != FileSizes(plan, measure=measured_sizes).checksum()
     ):
         raise CheckpointError(
             f"{stage.name} had another dataset open for its input {saved.number} when the checkpoint was saved than it "

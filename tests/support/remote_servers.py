@@ -1,8 +1,9 @@
-"""Servers on loopback for the tests of remote files: a web server with faults to order, S3, and a relay that cuts."""
+"""Servers on loopback for tests of remote files: a web server with faults to order, nginx, S3, and a relay."""
 
 import contextlib
 import os
 import re
+import shutil
 import socket
 import socketserver
 import subprocess
@@ -10,8 +11,11 @@ import sys
 import threading
 import time
 import zlib
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote
+
+import pytest
 
 S3_ENVIRONMENT = {
     "AWS_ACCESS_KEY_ID": "testing",
@@ -46,8 +50,8 @@ def serving(server):
 class WebServer(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _WebHandler)
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or WebHandler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
         self.redirects = {}
@@ -57,24 +61,25 @@ class WebServer(ThreadingHTTPServer):
         self.query = None
         # Given a request's first byte: None, a status to answer with, or ("cut", bytes to send first).
         self.fault = lambda offset: None
+        self.fault_headers = {}
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, client_address)
 
 
-class _WebHandler(BaseHTTPRequestHandler):
+class WebHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def log_message(self, *arguments):
         pass
 
-    def answer(self, status, body=b"", headers=None, cut=None):
+    def answer(self, status, body=b"", headers=None, cut=None, chunked=False):
         self.send_response(status)
         for name, value in (headers or {}).items():
             self.send_header(name, value)
-        chunked = status == 200 and not self.server.lengths
+        chunked |= status == 200 and not self.server.lengths
         self.send_header(*(("Transfer-Encoding", "chunked") if chunked else ("Content-Length", len(body))))
         self.end_headers()
         if chunked:
@@ -89,23 +94,28 @@ class _WebHandler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"] or 0))
         fault = server.fault(int(wanted[1]) if wanted else 0)
         if isinstance(fault, int) or server.query not in (None, query):
-            self.answer(fault or 403)
+            self.answer(fault or 403, headers=server.fault_headers)
         elif name in server.redirects:
             self.answer(307, headers={"Location": server.redirects[name]})
-        elif self.command == "PUT":
+        else:
+            self.route(name, dict(parse_qsl(query)), body, wanted, fault and fault[1])
+
+    do_GET = do_PUT = do_POST = do_DELETE = serve
+
+    def route(self, name, query, body, wanted, cut):
+        server = self.server
+        if self.command == "PUT":
             server.files[name] = body
             self.answer(201)
         elif self.command == "DELETE":
             self.answer(404 if server.files.pop(name, None) is None else 200)
         elif name in server.files:
-            self.send_file(server.files[name], wanted, fault and fault[1])
+            self.send_file(server.files[name], wanted, cut)
         else:
             self.send_index(name)
 
-    do_GET = do_PUT = do_DELETE = serve
-
-    def send_file(self, data, wanted, cut):
-        headers = {"ETag": f'"{zlib.crc32(data)}"'}
+    def send_file(self, data, wanted, cut, headers=None):
+        headers = headers or {"ETag": f'"{zlib.crc32(data)}"'}
         if not wanted or not self.server.ranges:
             return self.answer(200, data, headers, cut)
         first, last = int(wanted[1]), min(int(wanted[2] or len(data)), len(data) - 1)
@@ -134,17 +144,66 @@ def s3_server():
     """Yields the port of moto's server."""
     port = free_port()
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with listening(command, port, S3_ENVIRONMENT):
+        yield port
+
+
+@contextlib.contextmanager
+def nginx(folder, settings=""):
+    """Yields the address at which nginx serves `folder`/root. By default it has no index pages."""
+    port, program = free_port(), shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+    if program is None:
+        pytest.skip("nginx is not installed")
+    (folder / "root").mkdir()
+    spools = "".join(f"{name}_temp_path spool;" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    site = f"server {{ listen 127.0.0.1:{port}; root root; access_log off; {settings} }}"
+    (folder / "nginx.conf").write_text(
+        f"user root root; daemon off; master_process off; pid pid; events {{}} http {{ {spools} {site} }}"
+    )
+    with listening([program, "-p", folder, "-e", "log", "-c", "nginx.conf"], port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def listening(command, port, environment=None):
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, env=os.environ | S3_ENVIRONMENT, stdout=quiet, stderr=quiet) as process:
+    with subprocess.Popen(command, env=os.environ | (environment or {}), stdout=quiet, stderr=quiet) as process:
         try:
             while True:
-                assert process.poll() is None, "the S3 server did not start"
+                assert process.poll() is None, f"{command} did not start"
                 with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                     break
                 time.sleep(0.05)
-            yield port
+            yield
         finally:
             process.kill()
+
+
+class S3Gate(WebServer):
+    """Passes reads on to moto's port, as an endpoint or as a proxy. Unless `may_list`, it refuses as AWS would."""
+
+    def __init__(self, port):
+        super().__init__(_GateHandler)
+        self.target, self.may_list, self.logins = port, True, set()
+
+
+class _GateHandler(WebHandler):
+    def pass_on(self):
+        self.server.logins.add(self.headers["Proxy-Authorization"])
+        with contextlib.closing(HTTPConnection("127.0.0.1", self.server.target)) as moto:
+            moto.request(self.command, re.sub(r"^http://[^/]*", "", self.path), headers=self.headers)
+            reply = moto.getresponse()
+            status, headers, body = reply.status, dict(reply.getheaders()), reply.read()
+        if not self.server.may_list and (status == 404 or "list-type" in self.path):
+            body = b"<Error><Code>AccessDenied</Code></Error>"
+            status, headers = 403, {"Content-Length": len(body)}
+        self.send_response_only(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_GET = do_HEAD = pass_on
 
 
 class Relay(socketserver.ThreadingTCPServer):

@@ -8,18 +8,21 @@ import shutil
 import ssl
 import subprocess
 import threading
+from types import SimpleNamespace
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from remote_servers import WebServer, free_port, serving
+from remote_servers import WebServer, free_port, nginx, serving
 
 import feedline as fl
 from feedline.formats.errors import RemoteFileError
 from feedline.formats.storage import files, remote_file
-from feedline.formats.storage import store as stores
+from feedline.formats.storage.http_store import HttpStore
+from feedline.formats.storage.store import retrying
+from feedline.formats.storage.urls import Url
 
 DATA = random.Random(0).randbytes(3_000_000)
 LINES = [f"line {number} {DATA[number : number + 20].hex()}" for number in range(9000)]
@@ -29,7 +32,6 @@ TEXT = "\n".join(LINES).encode()
 @pytest.fixture
 def web(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(stores, "_FIRST_PAUSE_SECONDS", 0.0001)
     with serving(WebServer()) as server:
         server.files |= {"data": DATA, "text": TEXT}
         yield server
@@ -114,7 +116,7 @@ def test_attempts_are_bounded_and_the_file_can_go_on_afterwards(web, fault, monk
 def test_an_outage_is_not_damage_to_skip_and_a_restore_goes_on(web, compress):
     web.fault = lambda offset: 503 if offset else None
     dataset = fl.TextLineDataset(f"{web.url}/text", on_corrupt="skip").skip(1)
-    web.files["text"] = compress(DATA[:200_000].hex().encode() + b"\n" + TEXT)
+    web.files["text"] = compress(DATA[:1_200_000].hex().encode() + b"\n" + TEXT)
     with iter(dataset) as iterator:
         with pytest.raises(RemoteFileError):
             next(iterator)
@@ -285,3 +287,109 @@ def test_a_save_makes_no_request_and_holds_the_size_that_was_read(web, listed):
     web.files["a"] = b"one\nand two\n"
     with pytest.raises(fl.CheckpointError, match=r"a \(\d+ bytes\)"):
         iter(lines()).load_state_dict(state)
+
+
+@pytest.mark.parametrize("lengths", [True, False])
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_small_file_is_one_request(web, ranges, lengths):
+    web.ranges, web.lengths = ranges, lengths
+    web.files = {f"part-{number}": TEXT for number in range(4)}
+    dataset = fl.TextLineDataset(web.url + "/part-{0..3}", num_parallel_reads=2)
+    web.requests.clear()
+    assert sorted(dataset) == sorted(LINES * 4) and len(web.requests) == 4
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_restore_from_a_server_that_tells_no_sizes(web, count):
+    web.ranges = web.lengths = False
+    dataset = fl.TextLineDataset([f"{web.url}/text"] * count)
+    with iter(dataset) as first, iter(dataset) as second:
+        next(first)
+        second.load_state_dict(first.state_dict())
+        assert next(second) == LINES[1]
+        web.files["text"] += b"more"
+        with pytest.raises(fl.CheckpointError, match="text"):
+            second.load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "120"}, 120),
+        ({"Retry-After": "Sat, 01 Jan 2000 00:00:00 GMT"}, 0),
+        ({"Retry-After": "soon"}, 0),
+        ({"RateLimit": '"resolvers";r=0;t=55'}, 56),
+        ({"RateLimit": '"resolvers";r=9;t=55'}, 0),
+    ],
+)
+def test_the_pause_that_a_server_asks_for_is_kept(web, headers, seconds):
+    faults, pauses = iter([429]), []
+    web.fault, web.fault_headers = lambda offset: next(faults, None), headers
+    url, clock = Url.parse(f"{web.url}/text"), SimpleNamespace(wait=pauses.append)
+    assert retrying("look up", url, lambda: HttpStore().find(url), clock).size == len(TEXT)
+    assert pauses == [pytest.approx(seconds, abs=0.01)]
+
+
+@pytest.mark.parametrize("asked", ["601", "Fri, 01 Jan 2100 00:00:00 GMT"])
+def test_too_long_a_pause_is_an_error_at_once(web, asked):
+    web.fault, web.fault_headers = lambda offset: 503, {"Retry-After": asked}
+    with pytest.raises(RemoteFileError, match=r"asks for a pause of [\d,]+ seconds.*at most 600"):
+        files.open_file(f"{web.url}/text")
+    assert len(web.requests) == 1
+
+
+@pytest.mark.parametrize("end", ["expires", "moves", "fails"])
+def test_a_redirect_is_followed_once_and_again_when_its_target_ends(web, monkeypatch, end):
+    monkeypatch.setattr(remote_file, "PIECE_BYTES", 300_000)
+    with serving(WebServer()) as first, serving(WebServer()) as second:
+        first.files["real"] = second.files["real"] = DATA
+        web.redirects["link"] = f"{first.url}/real"
+        with files.open_file(f"{web.url}/link") as file:
+            remote_file.limit_read_ahead(file, 0)
+            assert file.read(1_000_000) == DATA[:1_000_000] and len(web.requests) == 1
+            web.redirects["link"] = f"{second.url}/real"
+            first.fault = lambda offset: {"expires": 403, "moves": 404, "fails": 503}[end]
+            assert file.read() == DATA[1_000_000:] and len(web.requests) == 2
+
+
+def test_a_folder_whose_page_fails_is_not_empty(web):
+    web.files = {"d/de/a": b"", "d/en/a": b""}
+    web.redirects["d/de/"] = "/absent"
+    with pytest.raises(RemoteFileError, match="d/de was listed"):
+        files.expand_paths(f"{web.url}/d")
+
+
+def test_a_restore_that_could_see_no_folder_warns(web):
+    saver = fl.Saver({"it": iter(fl.Dataset.range(9))}, max_to_keep=None)
+    assert saver.restore(f"{web.url}/runs/first") is None
+    web.index_pages = False
+    saver.save(f"{web.url}/runs/first", 3)
+    with pytest.warns(UserWarning, match="restore by step"):
+        assert saver.restore(f"{web.url}/runs/first") is None
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_nginx_without_index_pages(web, tmp_path, ranks):
+    def saver(rank=0, max_to_keep=None):
+        return fl.Saver({"it": iter(fl.Dataset.range(9).shard(ranks, rank))}, max_to_keep, rank=rank, num_ranks=ranks)
+
+    with nginx(tmp_path, "dav_methods PUT DELETE; create_full_put_path on;") as url:
+        for rank in range(ranks):
+            saver(rank).save(f"{url}/run", 3)
+        assert saver().restore(f"{url}/run", step=3) == 3
+        with pytest.raises(fl.CheckpointError, match="no checkpoint of step 4"):
+            saver().restore(f"{url}/run", step=4)
+        with pytest.raises(RemoteFileError, match="index pages"):
+            saver().restore(f"{url}/run")
+        with pytest.raises(fl.CheckpointError, match="index pages"):
+            saver(max_to_keep=1).save(f"{url}/run", 5)
+
+
+def test_nginx_with_index_pages(web, tmp_path):
+    contents = {"scans [v2]/a b": DATA, "scans [v2]/empty": b"", "scans [v2]/more/text": TEXT}
+    with nginx(tmp_path, "autoindex on; gzip on; gzip_types *;") as url:
+        for name, data in contents.items():
+            (tmp_path / "root" / name).parent.mkdir(exist_ok=True)
+            (tmp_path / "root" / name).write_bytes(data)
+        for pattern in "", "scans [v2]", "scans [v2]/**":
+            assert list(map(files.read_bytes, files.expand_paths(f"{url}/{pattern}"))) == list(contents.values())

@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
-from remote_servers import S3_ENVIRONMENT, Relay, s3_server, serving
+from remote_servers import S3_ENVIRONMENT, Relay, S3Gate, WebServer, s3_server, serving
 
 import feedline as fl
 from feedline.formats.errors import RemoteFileError
 from feedline.formats.storage import files
-from feedline.formats.storage import store as stores
 
 pytest.importorskip("moto")
 
@@ -27,7 +26,6 @@ def port():
 @pytest.fixture
 def s3(port, monkeypatch):
     """A new bucket behind a relay. `put` writes to it without Feedline."""
-    monkeypatch.setattr(stores, "_FIRST_PAUSE_SECONDS", 0.0001)
     with serving(Relay(port)) as relay, urllib3.HTTPConnectionPool("127.0.0.1", port, maxsize=8) as direct:
         endpoint = dict.fromkeys(["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"], f"http://127.0.0.1:{relay.port}")
         for name, value in (S3_ENVIRONMENT | endpoint).items():
@@ -185,17 +183,81 @@ def test_a_program_that_stops_early_exits_cleanly(s3, run_python):
 def test_ctrl_c_during_an_upload_never_publishes_part_of_it(s3, run_python):
     script = """
         import os, signal, sys
-        from feedline.formats.storage import arrow_store, files
+        from feedline.formats.storage import files, s3_store
 
-        class Interrupting(int):
-            def __radd__(self, start):
-                if start:
-                    os.kill(os.getpid(), signal.SIGINT)
-                return start + int(self)
+        def send_and_interrupt(send, parts):
+            send(parts[0])
+            os.kill(os.getpid(), signal.SIGINT)
 
-        arrow_store._UPLOAD_BYTES = Interrupting(1000)
+        s3_store._PART_BYTES, s3_store.map_in_parallel = 1000, send_and_interrupt
         with files.atomic_write(sys.argv[1]) as file:
             file.write(bytes(2000))
     """
     assert "KeyboardInterrupt" in run_python(script, url := f"{s3.url}/data", check=False).stderr
-    assert files.file_sizes([url]) in ([None], [2000])
+    assert s3.requests[-1].startswith("DELETE") and files.file_sizes([url]) == [None]
+
+
+def test_a_small_object_is_one_request_and_whole_if_it_has_changed(s3):
+    s3.put("d/a", DATA[:300_000])
+    (url,) = files.expand_paths(f"{s3.url}/d")
+    s3.requests.clear()
+    assert files.read_bytes(url) == DATA[:300_000] and len(s3.requests) == 1
+    for data in DATA[:300_001], DATA[:5], b"", b"x", DATA:
+        s3.put("d/a", data)
+        assert files.read_bytes(url) == data
+
+
+def test_a_cache_and_an_index_know_the_versions_of_small_objects(s3, tmp_path):
+    def cached():
+        lines = fl.Dataset.from_tensor_slices([f"{s3.url}/a"]).flat_map(fl.TextLineDataset)
+        return list(lines.map(lambda line: calls.append(line) or line).cache(tmp_path / "cache"))
+
+    calls = []
+    for line in "old", "new":
+        s3.put("a", line.encode())
+        assert cached() == cached() == [line]
+    assert calls == ["old", "new"]
+    s3.put("b", b"one\ntwo\n")
+    assert sorted(fl.TextLineDataset(f"{s3.url}/b", index=True, index_dir=tmp_path).shuffle()) == ["one", "two"]
+
+
+@pytest.fixture
+def gate(s3, port):
+    with serving(S3Gate(port)) as server:
+        yield server
+
+
+def test_brace_ranges_and_steps_need_no_right_to_list(s3, gate, monkeypatch):
+    for number in range(2):
+        s3.put(f"{number}/part-{number}", b"%d" % number)
+    saver = fl.Saver({"it": iter(fl.Dataset.range(3))})
+    saver.save(f"{s3.url}/run", 7)
+    gate.may_list = False
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", gate.url)
+    assert list(fl.TextLineDataset(s3.url + "/{0/part-0,1/part-1}")) == ["0", "1"]
+    assert list(fl.TextLineDataset(s3.url + "/{1..1}/part-{1..1}")) == ["1"]
+    assert saver.restore(f"{s3.url}/run", 7) == 7
+    for needs_list in lambda: saver.restore(f"{s3.url}/run"), lambda: fl.TextLineDataset(f"{s3.url}/0/*"):
+        with pytest.raises(RemoteFileError, match="refused"):
+            needs_list()
+
+
+def test_the_environments_proxy_is_used_unless_it_says_not_to(s3, gate, monkeypatch):
+    s3.put("a", b"data")
+    monkeypatch.setenv("http_proxy", gate.url.replace("//", "//me:word@"))
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    assert files.read_bytes(f"{s3.url}/a") == b"data" and not s3.requests
+    assert gate.logins == {"Basic bWU6d29yZA=="}
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert files.read_bytes(f"{s3.url}/a") == b"data" and s3.requests
+
+
+def test_a_busy_store_is_asked_again_unless_it_wants_too_long_a_pause(s3):
+    with serving(WebServer()) as busy:
+        url, faults = f"s3://bucket/a?endpoint_override={busy.url}", iter([503, 429])
+        busy.files["bucket/a"], busy.fault = b"data", lambda offset: next(faults, None)
+        assert files.read_bytes(url) == b"data" and len(busy.requests) == 3
+        busy.fault, busy.fault_headers = lambda offset: 503, {"Retry-After": "3600"}
+        with pytest.raises(RemoteFileError, match="pause of 3,600 seconds"):
+            files.read_bytes(url)
