@@ -63,7 +63,8 @@ def _surroundings() -> Any:
 
 def _module_specs() -> dict[str, object]:
     """A module that is reloaded gets a new spec. A plain look-up would set off the import of a lazy one."""
-    modules = [(name, module) for name, module in sys.modules.copy().items() if isinstance(module, ModuleType)]
+    # cffi's libraries, such as cryptography's, pass `isinstance` and are not modules.
+    modules = [(name, module) for name, module in sys.modules.copy().items() if issubclass(type(module), ModuleType)]
     return {name: ModuleType.__getattribute__(module, "__dict__").get("__spec__") for name, module in modules}
 
 
