@@ -11,6 +11,7 @@ from feedline._feeder import DataFeeder as DataFeeder
 from feedline._files.columnar import ParquetDataset as ParquetDataset
 from feedline._files.infer_features import infer_features as infer_features
 from feedline._files.records import FixedLengthRecordDataset as FixedLengthRecordDataset
+from feedline._files.records import RecordDataset as RecordDataset
 from feedline._files.records import RecordIODataset as RecordIODataset
 from feedline._files.records import TarDataset as TarDataset
 from feedline._files.records import TextLineDataset as TextLineDataset

@@ -41,6 +41,15 @@ def function(name: str, value: Any) -> Callable[..., Any]:
     return checked
 
 
+def check_columns(columns: Any) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    names = (columns,) if isinstance(columns, str) or not hasattr(columns, "__iter__") else tuple(columns)
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise InvalidArgumentError(f"columns must be None or a list of different names, not {columns!r}")
+    return tuple(map(str, names))
+
+
 def checked_fill(fill: Any, dtype: np.dtype[Any], what: str) -> Any:
     """`fill` as a scalar of `dtype`. NumPy would silently wrap -1 to 255, or cut 0.5 to 0."""
     try:

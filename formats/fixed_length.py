@@ -113,7 +113,7 @@ class FixedFraming:
         if table.count and (last := int(table.spans(np.array([table.count - 1]), False)[1][0])) < size:
             raise PartialRecordError(f"{path}, record {table.count}: {_partial_record(last, size)}")
 
-    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows, offsets: Rows) -> Block | None:
         size = self.format.record_bytes
         if len(data) != size * len(ends):
             return None

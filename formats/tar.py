@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.formats.errors import FETCH_AGAIN
-from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
+from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage, UnsupportedData
 
 HEADER_BYTES = 512
 
@@ -21,6 +21,7 @@ _ADLER_MODULUS = 65521
 _ZEROS = bytes(HEADER_BYTES)
 _FILES, _WITHOUT_DATA, _SPARSE = b"0\x007", b"123456", ord("S")
 _LONG_NAME, _PAX, _OTHER_EXTENSIONS = ord("L"), b"xX", b"gK"
+_CONTINUED = ord("M")
 
 
 class TarMember(NamedTuple):
@@ -33,7 +34,10 @@ class TarMember(NamedTuple):
 
 
 def tar_members(window: ByteWindow) -> Iterator[TarMember | None]:
-    """Each file, with `window` at its data, and None at an archive's end. Archives may follow one another."""
+    """Each file, with `window` at its data, and None at an archive's end. Archives may follow one another.
+
+    The caller may move `window` on to the end of this member or of a later one.
+    """
     extended: dict[bytes, bytes] = {}
     while True:
         offset, header = window.offset, bytes(window.need(HEADER_BYTES))
@@ -51,13 +55,15 @@ def tar_members(window: ByteWindow) -> Iterator[TarMember | None]:
         end = window.offset + -(-size // HEADER_BYTES) * HEADER_BYTES
         if kind == _LONG_NAME or kind in _PAX:
             extended |= _extension(window, kind, size, offset)
+        elif kind == _CONTINUED:
+            raise UnsupportedData("the file is one volume of a multi-volume archive; extract them all and pack anew")
         elif kind not in _OTHER_EXTENSIONS:
             if kind in _FILES or kind == _SPARSE:
                 name = extended.get(b"path") or _member_name(header)
                 sparse = kind == _SPARSE or b"sparse" in extended
                 yield TarMember(name.decode("utf-8", "surrogateescape"), size, end, sparse)
             extended = {}
-        if not window.advance(end - window.offset):
+        if not window.advance(max(end - window.offset, 0)):
             raise StreamDamage(f"the file is cut short inside the member at byte {offset:,}; {FETCH_AGAIN}")
 
 
@@ -115,7 +121,7 @@ def _member_name(header: bytes) -> bytes:
 def _extension(window: ByteWindow, kind: int, size: int, offset: int) -> dict[bytes, bytes]:
     """What a long-name or pax member says of the member after it: its path, its size, and whether it is sparse."""
     if size > _MAX_EXTENSION_BYTES:
-        raise StreamDamage(
+        raise UnsupportedData(
             f"the extended header at byte {offset:,} claims {size:,} bytes, and the limit is {_MAX_EXTENSION_BYTES:,}"
         )
     data = bytes(window.need(size))

@@ -17,7 +17,7 @@ from feedline.formats.records.index_files import IndexFile
 from feedline.formats.records.parts import Part
 from feedline.formats.records.stream_format import Dropped, EnterableFormat, Findings, Found, resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, FileStream, StreamDamage
-from feedline.formats.text_layout import TextLayout, check_encoding, pass_line
+from feedline.formats.text_layout import Lines, TextLayout, check_encoding, pass_line
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,9 @@ class TextFormat(EnterableFormat):
     def settings(self) -> dict[str, Any]:
         return {"format": "text", "encoding": self.encoding, "skip_header_lines": self.skip_header_lines}
 
+    def split(self, layout: TextLayout, data: memoryview, final: bool) -> Lines:
+        return layout.split(data, self.max_record_bytes, final)
+
     def _scan(self, window: ByteWindow, offset: int) -> Findings:
         layout = TextLayout.detect(window, self.encoding)
         resume_at(window, offset or layout.mark_bytes)
@@ -59,7 +62,7 @@ class TextFormat(EnterableFormat):
             headers = 0 if offset or part.start else self.skip_header_lines
             yield from self._lines_from(window, layout, headers, part.stop, numbered=not part.start)
         except StreamDamage as damage:
-            yield Dropped(str(damage), start=window.offset if part.start else None)
+            yield Dropped(str(damage), start=window.offset if part.start else None, damage=damage)
 
     def _enter(self, window: ByteWindow, layout: TextLayout, part: Part) -> None:
         """Moves to the first line that starts in `part`, or beyond it. Header lines are the first part's."""
@@ -81,7 +84,7 @@ class TextFormat(EnterableFormat):
         # A line with no end in this many bytes is too long, even if a CR and part of an LF are among them.
         longest_wait = self.max_record_bytes + 2 * len(layout.line_feed)
         while window.offset < stop or headers_left:
-            lines, ends, rejected = layout.split(window.data, self.max_record_bytes, window.at_end)
+            lines, ends, rejected = self.split(layout, window.data, window.at_end)
             if lines:
                 ends, headers = ends + window.offset, min(headers_left, len(lines))
                 if (count := max(headers, int(np.searchsorted(ends, stop)) + (window.offset < stop))) < len(lines):
@@ -153,7 +156,7 @@ class LineFraming:
         offsets = np.concatenate([[self._layout(path).mark_bytes], *ends])
         return offsets[min(self.records_before, len(offsets) - 1) :]
 
-    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows, offsets: Rows) -> Block | None:
         layouts = {self._layout(path)._replace(mark_bytes=0) for path in set(paths)}
         if len(layouts) == 1 and (lines := self._lines(layouts.pop(), data, ends)) is not None:
             return StringBlock(object_array(lines), origins)
@@ -166,7 +169,7 @@ class LineFraming:
         return StringBlock(object_array(lines), origins)
 
     def _lines(self, layout: TextLayout, data: Array, ends: Rows) -> list[Any] | None:
-        found = layout.split(data.data, self.format.max_record_bytes, True)
+        found = self.format.split(layout, data.data, True)
         return found.lines if not found.rejected and np.array_equal(found.ends, ends) else None
 
     def _layout(self, path: str) -> TextLayout:

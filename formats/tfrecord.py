@@ -49,7 +49,7 @@ class TFRecordFormat(StreamFormat):
 
     def _detect_compression(self, path: str, head: bytes) -> str:
         # A length can look like a compressed stream's start, but the reverse would need a matching checksum.
-        return "" if starts_with_tfrecord(head) else detect_compression(head)
+        return "" if starts_with_tfrecord(head) else super()._detect_compression(path, head)
 
     def _scan(self, window: ByteWindow, offset: int) -> Findings:
         resume_at(window, offset)
@@ -112,7 +112,7 @@ class TFRecordFraming:
                 return offsets
         return np.concatenate([[0], *self.format.record_ends(path)])
 
-    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows, offsets: Rows) -> Block | None:
         if kernels.split_tfrecords(data.data, self.format.max_record_bytes)[0] != ends.tobytes():
             return None
         return record_block(data.data, *_payload_spans(ends), origins)

@@ -167,7 +167,7 @@ class TokenFraming:
         self.dtypes[path] = table.dtype
         return table
 
-    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows, offsets: Rows) -> Block | None:
         if len(data) != ends[-1]:
             return None
         blocks: list[Block] = []

@@ -32,5 +32,6 @@ def _format_of(source: type[FileDataset[Any]]) -> FileFormat:
     return FileFormat(*_OTHER_NAMES.get(stem, (stem.lower(), stem)), source)
 
 
-_DATASETS = [getattr(feedline, name) for name in dir(feedline) if name.endswith("Dataset")]
+# `RecordDataset` needs a function.
+_DATASETS = [getattr(feedline, name) for name in dir(feedline) if name.endswith("Dataset") and name != "RecordDataset"]
 FORMATS = {each.name: each for each in (_format_of(kind) for kind in _DATASETS if issubclass(kind, FileDataset))}

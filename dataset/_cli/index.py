@@ -38,7 +38,7 @@ def _index(file: DataFile, folder: str | None) -> IndexFile:
     if not FORMATS[file.format].takes("index"):
         advice = " To index its lines, pass --format text." * (file.format == "csv")
         raise InvalidArgumentError(
-            f"{file.path} is {FORMATS[file.format].title}, and only TFRecord, text and JSON Lines have indexes.{advice}"
+            f"{file.path} is {FORMATS[file.format].title}, and that format has no indexes.{advice}"
         )
     plan = file.dataset(index=True, index_dir=folder)._plan
     assert isinstance(plan, IndexedFiles)

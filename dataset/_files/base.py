@@ -14,10 +14,9 @@ from feedline._sources.indexed_files import IndexedFiles
 from feedline._sources.paths import make_paths
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.records.format import DEFAULT_MAX_RECORD_BYTES, RecordFormat
+from feedline.formats.records.framing import Framing
 from feedline.formats.records.random_access import Catalog
 from feedline.formats.storage.files import path_text
-from feedline.formats.text import LineFraming
-from feedline.formats.tfrecord import TFRecordFraming
 from feedline.iterators.plans.parallelism import parallelism
 from feedline.iterators.plans.placeholders import build_or_defer, fed_separately
 from feedline.iterators.plans.specs import TensorSpec
@@ -81,8 +80,8 @@ def expand_options(init: Callable[P, None]) -> Callable[P, None]:
 class FileDataset(Dataset[T_co]):
     """The base of the file sources.
 
-    `class TarDataset(FileDataset[Any], format=TarFormat)` is a whole source. One with arguments of its own has an
-    `__init__` that builds its format and calls `_read_files`.
+    `class RecordIODataset(FileDataset[Any], format=RecordIOFormat)` is a whole source. One with arguments of its own
+    has an `__init__` that builds its format and calls `_read_files`.
     """
 
     _format_class: ClassVar[Callable[..., RecordFormat]]
@@ -137,10 +136,10 @@ class FileDataset(Dataset[T_co]):
         self._plan = Files(paths, reading, reads) if catalog is None else IndexedFiles(paths, reading, reads, catalog)
 
 
-def catalog_if_indexed(framing: LineFraming | TFRecordFraming, options: IndexOptions) -> Catalog | None:
+def catalog_if_indexed(framing: Framing, options: IndexOptions) -> Catalog | None:
     if not options["index"]:
         return None
-    if framing.format.compression_type:
+    if getattr(framing.format, "compression_type", None):
         raise InvalidArgumentError(
             "index=True needs uncompressed files. Decompress them, or leave it out and shuffle with a buffer_size."
         )

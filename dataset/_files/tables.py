@@ -11,6 +11,7 @@ from feedline._files.base import FileDataset, FileOptions, IndexOptions, catalog
 from feedline._sources.files import Files
 from feedline._sources.paths import Paths
 from feedline._sources.tables import Learn, TableFiles
+from feedline.formats.arguments import check_columns
 from feedline.formats.errors import DataLossError, MissingFileError
 from feedline.formats.json_lines import JsonLinesFormat, JsonLinesFraming
 from feedline.formats.records.format import OnDamage, RecordFormat
@@ -84,10 +85,14 @@ class CsvDataset(FileDataset[Any]):
 class JsonLinesDataset(FileDataset[dict[str, Any]]):
     """The objects of JSON Lines files, as the dicts that `json.loads` gives. Blank lines are skipped.
 
+    With `columns`, every row has just those keys, and None for any that its line lacks. That is quicker, too.
+
     >>> from pathlib import Path
     >>> _ = Path("data.jsonl").write_text('{"text": "hi", "ids": [1, 2]}\\n')
     >>> list(fl.JsonLinesDataset("data.jsonl"))
     [{'text': 'hi', 'ids': [1, 2]}]
+    >>> list(fl.JsonLinesDataset("data.jsonl", columns=["text", "url"]))
+    [{'text': 'hi', 'url': None}]
     """
 
     @expand_options
@@ -97,10 +102,12 @@ class JsonLinesDataset(FileDataset[dict[str, Any]]):
         *,
         compression_type: str | None = None,
         encoding: str = "utf-8",
+        columns: Sequence[str] | None = None,
         **options: Unpack[IndexOptions],
     ) -> None:
-        rows = JsonLinesFormat(compression_type, encoding, max_record_bytes=options["max_record_bytes"])
-        self._read_files(filenames, rows, options, catalog=catalog_if_indexed(JsonLinesFraming(rows.lines), options))
+        names = check_columns(columns)
+        rows = JsonLinesFormat(compression_type, encoding, names, max_record_bytes=options["max_record_bytes"])
+        self._read_files(filenames, rows, options, catalog=catalog_if_indexed(JsonLinesFraming(rows), options))
 
 
 def decode_csv(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Unpack, cast
 
 from feedline._files.base import FileDataset, FileOptions, expand_options
-from feedline._sources.files import Files
+from feedline._sources.files import Files, Reading
 from feedline._sources.indexed_files import IndexedFiles
 from feedline.formats.records.random_access import Catalog
 from feedline.formats.tokens import TokenFormat, TokenFraming
@@ -51,7 +51,7 @@ class TokenFiles(IndexedFiles):
         dtype = (probed[1] if self.reading.with_keys else probed).dtype
         return self.reading.element_spec(TensorSpec((tokens.length,), dtype))
 
-    def overlapped(self, context: Context, open_records: Callable[[Context], Stream]) -> Stream:
+    def overlapped(self, context: Context, open_records: Callable[[Context, Reading], Stream]) -> Stream:
         # Every way of reading in order starts here. Counting checks each file, so that none fails hours into a run.
         self.cardinality()
         return super().overlapped(context, open_records)

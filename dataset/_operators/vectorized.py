@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,28 @@ class Vectorized:
     batch_size: int | None = None
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
-        pieces: list[Block] = []
         # A batch that fails is tried again, so the function must not change the block itself.
-        for run in _alike_runs(as_kept(as_columns(block))):
-            size = self.batch_size or len(run)
-            for start in range(0, len(run), size):
-                if (error := self._apply(run.slice(start, start + size), pieces)) is not None:
-                    return join_results(pieces), error
+        block = as_kept(as_columns(block))
+        if _is_uniform(block):
+            return self._in_batches(block)
+        elements, first_error, stop = block.elements(), None, len(block)
+        results, places = [], []
+        for group in _alike_rows(elements):
+            # Rows after a failure are not wanted.
+            rows = group[: bisect(group, stop)]
+            result, error = self._in_batches(ListBlock([elements[row] for row in rows]))
+            if error is not None:
+                first_error, stop = error, rows[len(result)]
+            results.append(result)
+            places += rows[: len(result)]
+        return join_results(results).take(np.argsort(places)[:stop]), first_error
+
+    def _in_batches(self, block: Block) -> Outcome:
+        pieces: list[Block] = []
+        size = self.batch_size or len(block) or 1
+        for start in range(0, len(block), size):
+            if (error := self._apply(block.slice(start, start + size), pieces)) is not None:
+                return join_results(pieces), error
         return join_results(pieces), None
 
     def _apply(self, block: Block, pieces: list[Block]) -> Exception | None:
@@ -64,13 +80,12 @@ def _append_rows(result: Any, expected: int, pieces: list[Block]) -> Exception |
     return None
 
 
-def _alike_runs(block: Block) -> Iterator[Block]:
-    """Cuts `block` wherever a dtype or shape changes, so that no row is promoted by its neighbours."""
-    if _is_uniform(block):
-        yield block
-        return
-    for _, run in groupby(block.elements(), _signature):
-        yield ListBlock(list(run))
+def _alike_rows(elements: list[Any]) -> Iterable[list[int]]:
+    """The rows of each structure, dtype and shape, wherever they lie. No row is promoted by its neighbours."""
+    groups: defaultdict[Any, list[int]] = defaultdict(list)
+    for row, element in enumerate(elements):
+        groups[_signature(element)].append(row)
+    return groups.values()
 
 
 def _is_uniform(block: Block) -> bool:
@@ -85,12 +100,13 @@ def _is_uniform(block: Block) -> bool:
 
 
 def _signature(element: Any) -> Any:
-    return [(path, _leaf_signature(leaf)) for path, leaf in leaves(element)]
+    return tuple([(path, _leaf_signature(leaf)) for path, leaf in leaves(element)])
 
 
 def _leaf_signature(leaf: Any) -> Any:
     if type(leaf) in _KEPT_AS_OBJECTS:
         return object
     if isinstance(leaf, list):
-        return len(leaf), {repr(_leaf_signature(item)) if isinstance(item, list) else type(item) for item in leaf}
-    return type(leaf), getattr(leaf, "shape", None), getattr(leaf, "dtype", None)
+        return len(leaf), frozenset(_leaf_signature(item) if isinstance(item, list) else type(item) for item in leaf)
+    shape, dtype = getattr(leaf, "shape", None), getattr(leaf, "dtype", None)
+    return type(leaf), *[part if isinstance(part, Hashable) else repr(part) for part in (shape, dtype)]

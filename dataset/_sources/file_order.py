@@ -5,12 +5,13 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline._operators.shuffle import Reorder
-from feedline._sources.files import Files, FileSection, OneFile, path_of
+from feedline._sources.files import Files, FileSection, OneFile, Reading, path_of
 from feedline._sources.paths import Paths
 from feedline.formats.columns.blocks import ListBlock, Rows
 from feedline.formats.errors import InvalidArgumentError
@@ -85,29 +86,31 @@ class Route(NamedTuple):
 
 
 def read_route(source: Files, route: Route, context: Context, cursor: Cursor) -> Stream:
-    reading, sizes = source.final_reading(), route.sizes
+    sizes = route.sizes
     layout = 0 if sizes is None else zlib.crc32(sizes.astype("<i8").tobytes())
 
-    def sections_of(turn: int) -> list[Node]:
+    def sections_of(reading: Reading, turn: int) -> list[Node]:
         path, part = route.paths[route.files[turn]], route.parts.get(turn)
         readers = [reading.format.reader(path, part)] if route.key is None else reading.format.sections(path, part)
         if sizes is None:
             return [OneFile(path, reading, reader) for reader in readers]
         return [FileSection(path, reading, reader, int(sizes[route.files[turn]]), layout) for reader in readers]
 
-    def open_some(number: int, at: Cursor, last_was_empty: bool) -> Stream | None:
+    def open_some(reading: Reading, number: int, at: Cursor, last_was_empty: bool) -> Stream | None:
         turns = range(len(route.files))[number * _FILES_AT_ONCE : (number + 1) * _FILES_AT_ONCE]
         if not turns:
             return None
         waits = route.key is not None and is_remote(route.paths[route.files[turns[0]]])
-        by_file = map_in_parallel(sections_of, turns) if waits else map(sections_of, turns)
+        cut = partial(sections_of, reading)
+        by_file = map_in_parallel(cut, turns) if waits else map(cut, turns)
         found = [section for sections in by_file for section in sections]
         order = file_order(len(found), None if route.key is None else derive_key(route.key, number))
         sections = ListBlock([found[row] for row in order.tolist()])
         return Counted(context, PositionCursor(*at or ()).position, len(sections), sections.slice)
 
-    def records(within: Context) -> Stream:
-        return source.in_turns(within, cursor, lambda at: Chaining(within, at, open_some, 0), lambda section: section)
+    def records(within: Context, reading: Reading) -> Stream:
+        opener = partial(open_some, reading)
+        return source.in_turns(within, cursor, lambda at: Chaining(within, at, opener, 0), lambda section: section)
 
     # The work is the source's, in `stats()`.
     meter = context.meters.get(source)

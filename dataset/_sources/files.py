@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import partial
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 from feedline._sources.paths import Paths
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block, StringBlock, object_array, tree_block
-from feedline.formats.errors import DataLossError, InvalidArgumentError
+from feedline.formats.errors import DataLossError, InvalidArgumentError, UnsupportedFileError
 from feedline.formats.records.format import Place, Reader, RecordFormat, RecordsIterator
 from feedline.formats.storage.files import FileVersion, base_name, is_remote, known_version, path_text, pinned
 from feedline.iterators.plans.context import Context
@@ -22,6 +22,7 @@ from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.stream import Cursor, Output, Stream
 from feedline.iterators.stages.interleaving import DEFAULT_CYCLE, Interleaving
+from feedline.iterators.workers.parsers import ThreadedParsers
 from feedline.iterators.workers.read_ahead import ReadAhead
 
 _BYTES_AHEAD = 4 * BLOCK_BYTES
@@ -71,14 +72,20 @@ class Files(Operator, Source):
         return f"Open uncompressed files with index=True{without}."
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return self.overlapped(context, lambda within: self._records(within, cursor))
+        return self.overlapped(context, lambda within, reading: self._records(within, reading, cursor))
 
-    def overlapped(self, context: Context, open_records: Callable[[Context], Stream]) -> Stream:
+    def overlapped(self, context: Context, open_records: Callable[[Context, Reading], Stream]) -> Stream:
+        reading = self.final_reading()
         if not context.may_overlap(self):
-            return open_records(context)
+            return open_records(context, reading)
         # Reading, checking and decompressing release the GIL, and so run beside the stages that follow.
         scope = Scope(context.scope)
-        records = open_records(context._replace(scope=scope))
+        parsers = ThreadedParsers(scope)
+        # Files that are read at once have a thread each already.
+        if self.cycle_length == 1:
+            reading = reading._replace(format=replace(reading.format, parsers=parsers))
+        records = open_records(context._replace(scope=scope), reading)
+        records._own(parsers)
         return ReadAhead(context, scope, records, AUTOTUNE, byte_budget=_BYTES_AHEAD)
 
     def in_turns(
@@ -90,15 +97,17 @@ class Files(Operator, Source):
     def final_reading(self) -> Reading:
         return self.reading
 
-    def _records(self, context: Context, cursor: Cursor) -> Stream:
+    def _records(self, context: Context, reading: Reading, cursor: Cursor) -> Stream:
+        commits: dict[str, str] = {}
+
+        def one_file(element: Any) -> Node:
+            path = pinned(path_of(element, self.name), commits)
+            return OneFile(path, reading, reading.format.reader(path, None))
+
         names = beneath_transparent(self.input)
         if isinstance(names, Paths) and names.cardinality() == 1:
-            return self._one_file({}, names.paths[0]).open(context, cursor)
-        return self.in_turns(context, cursor, lambda at: context.open(self.input, at), partial(self._one_file, {}))
-
-    def _one_file(self, commits: dict[str, str], element: Any) -> Node:
-        path, reading = pinned(path_of(element, self.name), commits), self.final_reading()
-        return OneFile(path, reading, reading.format.reader(path, None))
+            return one_file(names.paths[0]).open(context, cursor)
+        return self.in_turns(context, cursor, lambda at: context.open(self.input, at), one_file)
 
 
 def path_of(element: Any, call: str) -> str:
@@ -167,7 +176,8 @@ class _FileStream(Stream):
         def on_damage(error: DataLossError) -> None:
             if reading.on_corrupt != "skip":
                 raise error
-            context.count_drop(f"damaged data in {path}", error)
+            kind = "unsupported" if isinstance(error, UnsupportedFileError) else "damaged"
+            context.count_drop(f"{kind} data in {path}", error)
 
         self._records = self._own(_noting_version(context, file, file.read(place, on_damage)))
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.formats.columns.blocks import ListBlock
-from feedline.formats.columns.stacking import as_array
+from feedline.formats.columns.ragged import Ragged
+from feedline.formats.columns.stacking import as_array, types_of
 from feedline.formats.columns.trees import Path, branch_of, copy_arrays, describe_path, outline
 from feedline.formats.errors import CheckpointError, InvalidArgumentError
 from feedline.formats.pickling import content_checksum
@@ -20,7 +21,7 @@ from feedline.iterators.plans.nodes import Node, node
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.specs import TensorSpec, spec_from
 from feedline.iterators.probing import probe_spec
-from feedline.iterators.runtime.aliasing import Loan, secured
+from feedline.iterators.runtime.aliasing import SCALARS, Loan, secured
 from feedline.iterators.runtime.borrowers import borrowing
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Cursor, Output, PositionCursor, Stream
@@ -166,7 +167,7 @@ def _conformed(value: Any, spec: Any, path: Path) -> Any:
 def _conformed_leaf(value: Any, spec: TensorSpec, path: Path) -> Any:
     if spec.dtype is object:
         return value
-    array = as_array(list(value) if isinstance(value, tuple) else value, path)
+    array = as_array(_with_lists(value), path)
     if spec.shape is not None and not spec.shape.is_compatible_with(array.shape):
         raise InvalidArgumentError(
             f"The generator's {describe_path(path)} has shape {array.shape}, but {spec} was declared"
@@ -180,6 +181,19 @@ def _conformed_leaf(value: Any, spec: TensorSpec, path: Path) -> Any:
     elif all(isinstance(item, str | bytes) for item in array.flat):
         return array.astype(object, copy=False)[()]
     raise InvalidArgumentError(f"The generator's {describe_path(path)} is {value!r:.80}, which does not fit {spec}")
+
+
+def _with_lists(value: Any) -> Any:
+    """`value` with a list for each other sequence that NumPy takes, such as a tuple, range, deque or `array.array`."""
+    kind = type(value)
+    if kind in SCALARS or isinstance(value, str | bytes | Mapping) or hasattr(kind, "__array__"):
+        return value
+    if isinstance(value, memoryview):
+        return np.array(value)
+    if not (hasattr(kind, "__len__") and hasattr(kind, "__getitem__")) or isinstance(value, Ragged):
+        return value
+    items = list(value)
+    return items if SCALARS.issuperset(types_of(items)) else [_with_lists(item) for item in items]
 
 
 def make_generator(generator: Any, types: Any, shapes: Any, arguments: tuple[Any, ...], signature: Any) -> Node:

@@ -25,12 +25,10 @@ from feedline.formats.records.format import OnDamage, RecordFormat
 from feedline.formats.storage.background import map_in_parallel
 from feedline.formats.storage.files import FileVersion, file_version, is_remote, known_version, path_text
 from feedline.iterators.one_shot import OneShotIterator, start_run
-from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Transparent
 from feedline.iterators.plans.lengths import Countable
 from feedline.iterators.plans.nodes import Node, node, random_stages
 from feedline.iterators.plans.placeholders import Deferred
-from feedline.iterators.runtime.stream import Cursor, Stream
 
 # Given a format, paths and what to do about damage: the format to read all the files with, and a record's spec.
 Learn = Callable[[Any, Iterator[str], OnDamage], tuple[RecordFormat, Any]]
@@ -54,11 +52,6 @@ class TableFiles(Files):
         if spec is None:
             raise FailedPreconditionError(f"The spec of {self.name} comes from its files, and they are all empty")
         return self.reading.element_spec(spec)
-
-    def open(self, context: Context, cursor: Cursor) -> Stream:
-        # Learned here, before several threads ask.
-        self.final_reading()
-        return super().open(context, cursor)
 
     def final_reading(self) -> Reading:
         return self.reading if self.independent else self._learned

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,12 +15,16 @@ import pyarrow as pa
 from feedline.formats.columns.blocks import Array, ArrayBlock, Block, StringBlock, object_array
 from feedline.formats.columns.from_arrow import missing_in, numbers_in, strings_in
 from feedline.formats.columns.nullable import NullableBlock
+from feedline.formats.csv.times import UNITS, time_of, time_remedy, times_at_once
 from feedline.formats.errors import InvalidArgumentError
 
 NO_BREAK_SPACES = "\u00a0\u202f"
 NOT_FINITE = r"[+-]?(?i:nan|inf|infinity)"
+# Below this, the cost of each call outweighs that of the rows.
+_FEW_ROWS = 512
 _SIGN = "[+\u2212-]?"
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+_TRUTH_WORDS = ("true", "1"), ("false", "0")
 _PYTHON_DTYPES = {bool: np.bool_, int: np.int64, float: np.float32}
 
 
@@ -33,6 +38,14 @@ class Column(NamedTuple):
     @property
     def is_text(self) -> bool:
         return not isinstance(self.dtype, np.dtype)
+
+    @property
+    def is_time(self) -> bool:
+        return not self.is_text and self.dtype.kind == "M"
+
+    @property
+    def has_numerals(self) -> bool:
+        return not (self.is_text or self.is_time)
 
     @property
     def type_name(self) -> str:
@@ -61,16 +74,25 @@ class Numerals(NamedTuple):
 
 def declared_column(entry: Any, where: str) -> Column:
     """The column that one entry of `record_defaults` stands for."""
-    value = entry[0] if isinstance(entry, list | tuple) and len(entry) == 1 else entry
+    value = entry
+    if isinstance(entry, list | tuple) and len(entry) <= 1:
+        # With no default, it is tf.data's spelling of a required float.
+        value = entry[0] if entry else np.float32
     if isinstance(value, np.ndarray) and value.size <= 1:
         value = value.reshape(-1)[0] if value.size else value.dtype
     try:
+        if isinstance(entry, str) and re.fullmatch(r"datetime64(\[\w+\])?", entry):
+            value = np.dtype(entry)
+        if isinstance(value, np.datetime64):
+            return Column(_time_dtype(value.dtype, where), value)
         if isinstance(value, type | np.dtype):
             dtype = np.dtype(value)
             if dtype.kind in "SUT":
                 return Column(bytes if dtype.kind == "S" else str)
             if dtype.kind in "biuf":
                 return Column(dtype.newbyteorder("="))
+            if dtype.kind == "M":
+                return Column(_time_dtype(dtype.newbyteorder("="), where))
         elif isinstance(value, str | bytes):
             return Column(str, str(value)) if isinstance(value, str) else Column(bytes, bytes(value))
         elif type(value) in _PYTHON_DTYPES or isinstance(value, np.bool_ | np.integer | np.floating):
@@ -84,8 +106,15 @@ def declared_column(entry: Any, where: str) -> Column:
     )
 
 
+def _time_dtype(dtype: np.dtype[Any], where: str) -> np.dtype[Any]:
+    if np.datetime_data(dtype) not in [(unit, 1) for unit in UNITS]:
+        raise InvalidArgumentError(f'{where} needs one of the units {", ".join(UNITS)}, as in "datetime64[D]"')
+    return dtype
+
+
 def declared_columns(record_defaults: Any) -> tuple[Column, ...]:
-    if not isinstance(record_defaults, list | tuple) or not record_defaults:
+    is_sequence = isinstance(record_defaults, Sequence) or bool(getattr(record_defaults, "shape", None))
+    if not is_sequence or isinstance(record_defaults, str | bytes) or not len(record_defaults):
         raise InvalidArgumentError(
             f"record_defaults must be a list with one entry for each column, not {record_defaults!r}"
         )
@@ -161,9 +190,30 @@ def convert(cells: Any, column: Column, numerals: Numerals, na_values: tuple[str
     return NullableBlock(block, missing) if column.inferred else block, problems
 
 
+def convert_all(
+    cells: Sequence[Any], columns: Sequence[Column], numerals: Numerals, na_values: tuple[str, ...]
+) -> list[tuple[Block, dict[int, str]]]:
+    """`convert` for each of several equally long columns. Short ones of one kind are converted in one call."""
+    count = len(cells[0]) if cells else 0
+    if not 0 < count < _FEW_ROWS:
+        return [convert(one, column, numerals, na_values) for one, column in zip(cells, columns, strict=True)]
+    kinds: defaultdict[Any, list[int]] = defaultdict(list)
+    for number, column in enumerate(columns):
+        kinds[column, repr(column.default), cells[number].type].append(number)
+    converted: dict[int, tuple[Block, dict[int, str]]] = {}
+    for numbers in kinds.values():
+        joined = pa.concat_arrays([cells[number] for number in numbers])
+        values, problems = convert(joined, columns[numbers[0]], numerals, na_values)
+        for turn, number in enumerate(numbers):
+            converted[number] = values.slice(turn * count, (turn + 1) * count), {}
+        for row, problem in problems.items():
+            converted[numbers[row // count]][1][row % count] = problem
+    return [converted[number] for number in range(len(columns))]
+
+
 def plain_numbers(columns: Iterable[tuple[int, Column]]) -> tuple[tuple[int, np.dtype[Any]], ...]:
     """The positions and dtypes of the columns whose text is not needed once Arrow has read it as numbers."""
-    return tuple((n, c.dtype) for n, c in columns if not (c.is_text or c.inferred) and c.dtype.kind != "b")
+    return tuple((n, c.dtype) for n, c in columns if not (c.is_text or c.inferred) and c.dtype.kind not in "bM")
 
 
 def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -194,15 +244,21 @@ def _numbers_at_once(cells: Any, missing: Array, column: Column, numerals: Numer
     """Arrow's reading of the numbers, and the rows on which `_number`, which has the last word, might differ."""
     dtype, (offsets, data) = column.dtype, text_parts(cells)
     unread = np.zeros(len(cells), dtype), np.flatnonzero(~missing)
-    if dtype.kind == "b" or not len(data):
+    if not len(data):
         return unread
+    if dtype.kind == "b":
+        true, false = (_is_among(cells, (word, word.title(), word.upper(), digit)) for word, digit in _TRUTH_WORDS)
+        return true, np.flatnonzero(~(true | false | missing))
     # Arrow takes 0x10 for an integer.
-    if dtype.kind != "f" and data.max() > ord("9"):
+    if dtype.kind in "iu" and data.max() > ord("9"):
         data = np.where(data > ord("9"), ord("?"), data).astype(np.uint8)
-    if numerals.decimal == ",":
+    if numerals.decimal == "," and column.has_numerals:
         data = np.frombuffer(data.tobytes().translate(bytes.maketrans(b",.", b".,")), np.uint8)
     present = pa.py_buffer(np.packbits(~missing, bitorder="little")) if missing.any() else None
     texts = pa.Array.from_buffers(cells.type, len(cells), [present, cells.buffers()[1], pa.py_buffer(data)])
+    if column.is_time:
+        values, doubtful = times_at_once(texts, dtype)
+        return values, np.flatnonzero(doubtful & ~missing)
     wide = widened(dtype)
     try:
         values = numbers_in(texts.cast(pa.from_numpy_dtype(wide)), wide)
@@ -232,6 +288,8 @@ def _number(text: str, column: Column, numerals: Numerals) -> Any:
     dtype = column.dtype
     if dtype.kind == "b":
         return _TRUTHS.get(text.lower())
+    if column.is_time:
+        return time_of(text, dtype)
     text = text.replace("\u2212", "-")
     if not _pattern(numerals, dtype.kind).fullmatch(text) or (column.inferred and _has_leading_zero(text)):
         return None
@@ -260,7 +318,9 @@ def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
 
 def _cell_problem(text: str, column: Column, numerals: Numerals) -> str:
     bare = text.strip()
-    if column.inferred and _has_leading_zero(bare):
+    if column.is_time:
+        remedy = time_remedy(bare)
+    elif column.inferred and _has_leading_zero(bare):
         remedy = "its leading zero would be lost, so make the column str in record_defaults"
     elif re.fullmatch(numerals.number_pattern(), bare):
         remedy = "give the column a type that holds it, such as np.float64 or str, in record_defaults"

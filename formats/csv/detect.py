@@ -8,14 +8,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from feedline.formats.csv import detect_layout as sniffing
-from feedline.formats.csv.columns import Column, Numerals, plain_numbers, text_column
+from feedline.formats.csv.columns import Numerals, plain_numbers, text_column
 from feedline.formats.csv.detect_layout import Unreadable
 from feedline.formats.csv.detect_types import (
     Precedent,
+    cell_samples,
     detect_numerals,
     doubtful_number,
     has_signs,
-    infer_column,
+    infer_columns,
     possible_numerals,
 )
 from feedline.formats.csv.encoding import after_lines
@@ -96,16 +97,17 @@ def _survey_table(
     except Unreadable as error:
         raise Unreadable(error.problem, header_line) from None
 
-    wanted = [*positions.values(), *unused]
-    shape = RowShape(dialect, width, wanted, options.gives_dicts)
-    labels = [repr(names[position]) if names else f"{position} (counting from 0)" for position in wanted]
+    spare = sniffing.spare_fields([row for row in rows if row.first >= heading], width)
+    wanted = [*positions.values(), *unused, *range(width, width + spare)]
+    shape = RowShape(dialect, width + spare, wanted, options.gives_dicts, spare=spare)
+    labels = [repr(names[n]) if names and n < width else f"{n} (counting from 0)" for n in wanted]
     columns = [(schema or options.declared).get(key) for key in positions]
     text = after_lines(text, heading)
     frames = frame(text, dialect, final)
     ways = possible_numerals(options.decimal, options.thousands)
     ignored = "" if dialect.quoting and ord('"') in text.data else dialect.delimiter
-    numeric = any(column and not column.is_text for column in columns)
-    samples = [text_column([])] * len(columns)
+    numeric = any(column and column.has_numerals for column in columns)
+    cells = [text_column([])] * len(columns)
     first, between_commas = known.precedent, dialect.delimiter == ","
     # Programs that write decimal commas avoid the comma as a delimiter, so such files have different authors.
     if first and first.between_commas != between_commas:
@@ -114,25 +116,22 @@ def _survey_table(
     if len(frames.lines) and (
         None in columns or known.learning or (numeric and (unusual or has_signs(text.data, ways, ignored)))
     ):
-        samples = cut(text, frames, shape).columns[: len(columns)]
+        cells = cut(text, frames, shape).columns[: len(columns)]
+    samples = cell_samples(cells, options.na_values)
     try:
-        declared = list(zip(samples, columns, strict=True))
-        numerals = detect_numerals(ways, declared, options.na_values, dialect.delimiter, first)
+        numerals = detect_numerals(ways, list(zip(samples, columns, strict=True)), dialect.delimiter, first)
     except Unreadable as error:
         raise Unreadable(error.problem, heading) from None
-    found: dict[Any, Column] = {
-        key: column or infer_column(cells, numerals, options.na_values, f"Column {label} of {path}")
-        for key, column, cells, label in zip(positions, columns, samples, labels, strict=False)
-    }
+    undeclared = {key: sample for key, sample, column in zip(positions, samples, columns, strict=True) if not column}
+    inferred = iter(infer_columns(list(undeclared.values()), list(undeclared), numerals, options.na_values, path))
+    found: Schema = {key: column or next(inferred) for key, column in zip(positions, columns, strict=True)}
     if numerals == Numerals() and not options.na_values:
         shape = shape._replace(numbers=plain_numbers(zip(wanted, found.values(), strict=False)))
-    guessed = None in columns and not len(samples[0])
+    guessed = None in columns and not len(cells[0])
     precedent = None
-    if known.learning and any(map(len, samples)):
+    if known.learning and any(map(len, cells)):
         typed = list(zip(samples, found.values(), strict=True))
-        precedent = Precedent(
-            numerals, between_commas, doubtful_number(ways, typed, options.na_values, dialect.delimiter)
-        )
+        precedent = Precedent(numerals, between_commas, doubtful_number(ways, typed, dialect.delimiter))
     return Survey(heading, shape, found, labels, numerals, not frames.regular and width > 1, guessed, precedent)
 
 

@@ -6,11 +6,15 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
+
+from feedline.formats.columns.blocks import Array, Rows
 from feedline.formats.csv.encoding import first_lines
 from feedline.formats.csv.syntax import UNDECODABLE, Dialect, Text, cells_of, frame
 
 _DELIMITERS = ",\t;|"
 _LINES = 100
+_LF, _CR = b"\n\r"
 _NUMBER = re.compile(r"\s*[+-]?(?:[0-9]+(?:[.,][0-9]+)*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*")
 _YEAR = re.compile(r"\s*(?:19|20)[0-9]{2}\s*")
 
@@ -66,6 +70,46 @@ def usual_width(rows: list[Row]) -> int:
     """The commonest number of fields, and of several the greatest."""
     widths = Counter(len(row.cells) for row in rows if row.cells and (len(row.cells) > 1 or not row.is_blank))
     return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def spare_fields(body: list[Row], width: int) -> int:
+    """How many empty fields follow the `width` that are expected, if most rows end with delimiters."""
+    rows = [row.cells for row in body if row.cells and not row.is_blank]
+    longer = Counter(len(cells) - width for cells in rows if len(cells) > width and not "".join(cells[width:]).strip())
+    return next((spare for spare, count in longer.items() if 2 * count >= len(rows)), 0)
+
+
+def returns_end_rows(data: Array, dialect: Dialect) -> bool:
+    """Whether a CR alone ends a row in `data`, which has LFs too, or is part of a value.
+
+    `dialect` has the delimiter, if that is known. A CR ends rows if more rows then have the usual width.
+    """
+    returns = np.flatnonzero(data == _CR)
+    following = data.take(returns + 1, mode="clip")
+    lone = returns[(following != _LF) & (following != _CR)]
+    if dialect.quoting:
+        lone = lone[np.searchsorted(np.flatnonzero(data == ord('"')), lone) % 2 == 0]
+    if not len(lone):
+        return False
+    feeds = np.flatnonzero(data == _LF)
+    if len(lone) >= len(feeds) and not any(ord(each) in data for each in dialect.delimiter or _DELIMITERS):
+        return True
+    # From a few lines above the first such CR.
+    above = int(np.searchsorted(feeds, lone[0])) - _LINES // 2
+    start = feeds[above] + 1 if above >= 0 else 0
+    all_ends = np.union1d(feeds, returns[following != _LF])
+    stop = int(np.append(all_ends[all_ends >= start] + 1, len(data))[:_LINES][-1])
+
+    def most_rows(ends: Rows, lone_return: bool) -> int:
+        stops = np.union1d(ends[(ends >= start) & (ends < stop)] + 1, [stop])
+        text, best = Text(data[start:stop], stops - start), 0
+        for delimiter in dialect.delimiter or _DELIMITERS:
+            rows = first_rows(text, True, dialect._replace(delimiter=delimiter, lone_return=lone_return))
+            widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+            best = max(best, *widths.values(), 0)
+        return best
+
+    return most_rows(all_ends, True) > most_rows(feeds, False)
 
 
 def detect_dialect(text: Text, final: bool, dialect: Dialect, width: int | None, path: str) -> Dialect:
@@ -128,7 +172,12 @@ def find_header(rows: list[Row], *, titles: bool, presumed: bool) -> Row | None:
     used = sum(any(map(str.strip, column)) for column in zip(*whole, strict=True))
     at = next((n for n in filled if not (titles and _is_title(rows, n, width, used))), filled[0])
     header = rows[at]
-    body = [row.cells for row in rows[at + 1 :] if len(row.cells) == len(header.cells) and not row.is_blank]
+    named = len(header.cells)
+    if 0 < width < named and not "".join(header.cells[width:]).strip() and _all_have(rows[at + 1 :], width):
+        # Only the header ends with a delimiter.
+        header, named = header._replace(cells=header.cells[:width]), width
+    widths = named, named + spare_fields(rows[at + 1 :], named)
+    body = [row.cells[:named] for row in rows[at + 1 :] if len(row.cells) in widths and not row.is_blank]
     if header.problem:
         raise Unreadable(header.problem, header.first)
     if re.search("[\udc80-\udcff]", "".join(header.cells)):
@@ -159,6 +208,10 @@ def find_header(rows: list[Row], *, titles: bool, presumed: bool) -> Row | None:
             header.first,
         )
     return header
+
+
+def _all_have(rows: list[Row], width: int) -> bool:
+    return {len(row.cells) for row in rows if not row.is_blank} == {width}
 
 
 def _is_title(rows: list[Row], number: int, width: int, used: int) -> bool:

@@ -9,13 +9,13 @@ import numpy as np
 
 from feedline.formats.columns.blocks import Rows
 from feedline.formats.csv.syntax import Text
-from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
+from feedline.formats.storage.byte_streams import ByteWindow
+from feedline.formats.storage.signatures import refuse_unsupported
 from feedline.formats.text_layout import TextLayout, byte_order_mark, unmarked_utf16
 
 # The encoding, the way numbers are written and the columns' types are all judged from this much.
 SAMPLE_BYTES = 1 << 20
 
-_OTHER_FILES = {b"PK\x03\x04": "a zip archive or Excel workbook", b"\xd0\xcf\x11\xe0": "an Excel workbook"}
 # What text in another code page looks like in Windows-1252: rare signs, signs inside words, runs of accents.
 # charset_normalizer and chardet misread short files, and accept other code pages that must be refused.
 _NOT_WESTERN = re.compile(
@@ -28,11 +28,7 @@ _NOT_WESTERN = re.compile(
 def detect_layout(window: ByteWindow, encoding: str | None) -> TextLayout:
     """The layout of the file that `window` is at the start of. With no `encoding`, that is detected too."""
     head = bytes(window.peek(256))
-    for magic, kind in _OTHER_FILES.items():
-        if head.startswith(magic):
-            raise StreamDamage(f"the file is {kind}; save its table as CSV")
-    if head.startswith(b"PAR1\x15"):
-        raise StreamDamage("the file is Parquet; read it with ParquetDataset")
+    refuse_unsupported(head)
     encoding = encoding or byte_order_mark(head) or unmarked_utf16(head) or _byte_encoding(window.peek(SAMPLE_BYTES))
     return TextLayout.detect(window, encoding)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -96,10 +97,17 @@ class CsvOptions:
 
     def select(self, names: Sequence[str] | None, width: int, unused: Sequence[int]) -> dict[Any, int]:
         """The position of each key of a row. `unused` columns have no name and no values."""
+        counts = Counter(names or ())
         if self.select_cols is None:
-            positions = [position for position in range(width) if position not in unused]
+            positions = sorted(set(range(width)) - set(unused))
         else:
-            positions = [_column_position(choice, names, width) for choice in self.select_cols]
+            unique = {name: position for position, name in enumerate(names or ()) if counts[name] == 1}
+            positions = [
+                unique[choice]
+                if isinstance(choice, str) and choice in unique
+                else _column_position(choice, names, width)
+                for choice in self.select_cols
+            ]
         if len(set(positions)) < len(positions):
             raise Unreadable("select_cols names one column twice, by its name and by its position")
         if names is None or not self.gives_dicts:
@@ -111,9 +119,10 @@ class CsvOptions:
             return dict(enumerate(positions))
         chosen = [names[position] for position in positions]
         if len(set(chosen)) < len(chosen):
-            raise Unreadable(_repeated(next(name for name in chosen if chosen.count(name) > 1)))
+            raise Unreadable(_repeated(next(name for name in chosen if counts[name] > 1 and chosen.count(name) > 1)))
         for name in self.declared:
-            _column_position(name, names, width)
+            if counts[name] != 1:
+                _column_position(name, names, width)
         return dict(zip(chosen, positions, strict=True))
 
 

@@ -30,6 +30,8 @@ STRAY_QUOTE = f"a field starts with a quote, and goes on after the quote that cl
 TOO_LONG, UNDECODABLE = "too long", "undecodable"
 SWALLOWS_ROWS = f"a quote opens here, and would join lines that each look like a whole row; {_UNQUOTING}"
 
+JOINS_ROWS = f"a quote opens here, and joins lines that each look like a whole row into one; {_UNQUOTING}"
+
 
 class Dialect(NamedTuple):
     delimiter: str = ","
@@ -65,6 +67,8 @@ class RowShape(NamedTuple):
     skips_empty_rows: bool = False
     # The positions and dtypes of fields that Arrow may turn into numbers as it cuts them, which is quicker.
     numbers: tuple[tuple[int, np.dtype[Any]], ...] = ()
+    # The last so many of `width` are empty, since rows end with delimiters. A row may do without those.
+    spare: int = 0
 
 
 class Cut(NamedTuple):
@@ -182,6 +186,23 @@ def _all_whole(view: memoryview, bounds: list[int], dialect: Dialect, width: int
     return all(line.count(dialect.delimiter.encode()) == width - 1 for line in lines)
 
 
+def first_swallowing(text: Text, rows: Cut, shape: RowShape) -> int | None:
+    """The lines above the first row whose quotes join lines that each look like a whole row."""
+    joining = np.flatnonzero(rows.lasts - rows.firsts > 1)
+    if not len(joining) or shape.width < 2:
+        return None
+    delimiters = np.flatnonzero(text.data == ord(shape.dialect.delimiter))
+    counts = np.diff(np.searchsorted(delimiters, text.stops), prepend=0)
+    empty = (counts == 0) & (np.diff(text.stops, prepend=0) <= 2)
+    unlike = np.concatenate([[0], np.cumsum((counts != shape.width - 1) & ~empty)])
+    firsts, lasts = rows.firsts[joining], rows.lasts[joining]
+    suspect = unlike[firsts] == unlike[lasts]
+    if shape.dialect.delimiter == ",":
+        # Ordinary prose has a comma or two.
+        suspect &= (lasts - firsts - 1) * (shape.width - 1) > 1
+    return int(firsts[suspect.argmax()]) if suspect.any() else None
+
+
 def _is_regular(data: Array, quotes: Rows, dialect: Dialect) -> bool:
     """Whether quotes only enclose whole fields, and any CR outside them ends a line."""
     edges = np.zeros(256, bool)
@@ -241,6 +262,10 @@ def cut(text: Text, frames: Frames, shape: RowShape) -> Cut:
             continue
         if len(cells) == shape.width:
             sound.append(cells)
+        elif cells and cells[-1] and len(cells) == shape.width - shape.spare:
+            sound.append(cells + [""] * shape.spare)
+        elif "\r" in "".join(cells).replace("\r\n", "") and len(cells) > shape.width:
+            problems[number] = f"{wrong_width(len(cells), shape)}. If the CR in it ends a row, use LF throughout"
         else:
             problems[number] = frames.problems.get(row) or wrong_width(len(cells), shape)
     return Cut(firsts[rows], frames.lines[rows], problems, text_columns(sound, shape.wanted))

@@ -7,6 +7,7 @@ raises ValueError.
 from __future__ import annotations
 
 import os
+import re
 import struct
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
@@ -29,6 +30,7 @@ from feedline.formats.kernels.codes import (
 )
 from feedline.formats.kernels.example_reader import MismatchError, column_values, read_example
 from feedline.formats.kernels.protobuf import MalformedError, varint
+from feedline.formats.kernels.tar_reader import usual_members
 
 
 def _crc_of_byte(crc: int) -> int:
@@ -124,6 +126,49 @@ def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> t
             except UnicodeDecodeError:
                 rejected.append(row)
     return lines, _int64_bytes(ends), rejected
+
+
+def split_json_lines(
+    data: Buffer, max_bytes: int, final: bool, max_depth: int, /
+) -> tuple[list[Any], bytearray, list[int]]:
+    """As `split_lines` with `decode`, but the usual lines of JSON stay `bytes`, though they were found to be UTF-8.
+
+    Those start with "{", and their brackets outside strings nest at most `max_depth` deep.
+    """
+    lines, ends, rejected = split_lines(data, max_bytes, final, True)
+    for row, line in enumerate(lines):
+        if isinstance(line, str) and line.startswith("{"):
+            brackets = re.sub(r'"(?:[^"\\]|\\.)*+"?|[^][{}]', "", line, flags=re.DOTALL)
+            if max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets)) <= max_depth:
+                lines[row] = line.encode()
+    return lines, ends, rejected
+
+
+def split_tar_samples(
+    data: Buffer, open_key: bytes, max_bytes: int, max_fields: int, /
+) -> tuple[list[dict[str, Any]], bytearray]:
+    """The WebDataset samples at the front of `data`, and the int64 offset after each. The last may go on.
+
+    It stops at the first member that is incomplete or in any way unusual, or that would break a limit. If the first
+    member has `open_key`, it belongs to the caller's sample, and nothing is read.
+    """
+    samples: list[dict[str, Any]] = []
+    ends: list[int] = []
+    last_key, size = open_key, 0
+    for name, content, end in usual_members(memoryview(data)):
+        folder, slash, base = name.rpartition(b"/")
+        stem, dot, suffix = base.partition(b".")
+        key, field = folder + slash + stem, suffix.lower().decode("latin-1")
+        goes_on = key == last_key
+        if not (stem and dot and field.isascii()) or name.startswith(b"__") or (goes_on and not samples):
+            break
+        sample: dict[str, Any] = samples[-1] if goes_on else {"__key__": key.decode("utf-8", "surrogateescape")}
+        last_key, size = key, size * goes_on + len(content)
+        if size > max_bytes or len(sample) > max_fields or field in sample:
+            break
+        sample[field] = content
+        samples[len(samples) - goes_on :], ends[len(ends) - goes_on :] = [sample], [end]
+    return samples, _int64_bytes(ends)
 
 
 def parse_examples(

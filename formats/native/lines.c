@@ -29,27 +29,74 @@ static PyObject *line_object(Span line, Py_ssize_t row, uint64_t max_bytes, bool
     return noted ? PyBytes_FromStringAndSize(start, size) : NULL;
 }
 
-KERNEL(split_lines) {
-    Py_buffer data;
-    unsigned long long max_bytes;
-    int final, decode;
-    if (!PyArg_ParseTuple(args, "y*Kpp", &data, &max_bytes, &final, &decode)) return NULL;
-    Vector spans = {0}, ends = {0};
-    PyThreadState *thread = release_gil_for((size_t)data.len);
-    bool found = find_lines(span_of(&data), final, &spans, &ends);
+/* Few lines have enough brackets to be too deep, and counting them is far quicker than following strings. */
+static bool is_shallow(Span line, uint64_t max_depth) {
+    size_t openers = 0;
+    for (Span rest = line; rest.start < rest.end;) {
+        size_t size = span_size(rest) < 240 ? span_size(rest) : 240;
+        uint8_t count = 0;
+        for (size_t i = 0; i < size; i++) count += (rest.start[i] | 0x20) == '{';
+        openers += count, rest.start += size;
+    }
+    if (openers <= max_depth) return true;
+    int64_t depth = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < span_size(line); i++) {
+        uint8_t byte = line.start[i];
+        if (byte == '"') quoted = !quoted;
+        else if (quoted) i += byte == '\\';
+        else if ((byte | 0x20) == '}') depth--;
+        else if ((byte | 0x20) == '{' && ++depth > 0 && (uint64_t)depth > max_depth) return false;
+    }
+    return true;
+}
+
+static bool find_objects(const Vector *spans, uint64_t max_depth, Vector *flags) {
+    for (size_t row = 0; row < spans->size / sizeof(Span); row++) {
+        Span line = ((const Span *)spans->bytes)[row];
+        uint8_t plain = span_size(line) && *line.start == '{' && is_shallow(line, max_depth) && is_utf8(line);
+        if (!vector_append(flags, &plain, 1)) return false;
+    }
+    return true;
+}
+
+/* Releases `data`. With `max_depth`, lines that look like JSON objects are not decoded. */
+static PyObject *split(Py_buffer *data, uint64_t max_bytes, bool final, bool decode, const uint64_t *max_depth) {
+    Vector spans = {0}, ends = {0}, objects = {0};
+    PyThreadState *thread = release_gil_for((size_t)data->len);
+    bool found = find_lines(span_of(data), final, &spans, &ends);
+    if (found && max_depth) found = find_objects(&spans, *max_depth, &objects);
     regain_gil(thread);
 
     Py_ssize_t count = (Py_ssize_t)(spans.size / sizeof(Span));
     PyObject *rejected = found ? PyList_New(0) : PyErr_NoMemory();
     PyObject *lines = rejected ? PyList_New(count) : NULL;
     for (Py_ssize_t row = 0; lines && row < count; row++) {
-        PyObject *line = line_object(((Span *)spans.bytes)[row], row, max_bytes, decode, rejected);
+        bool as_text = decode && !(max_depth && objects.bytes[row]);
+        PyObject *line = line_object(((Span *)spans.bytes)[row], row, max_bytes, as_text, rejected);
         if (!line || PyList_SetItem(lines, row, line) < 0) Py_CLEAR(lines);
     }
     PyObject *result = lines ? Py_BuildValue("NNO", lines, bytearray_of(&ends), rejected) : NULL;
     Py_XDECREF(rejected);
     free(spans.bytes);
     free(ends.bytes);
-    PyBuffer_Release(&data);
+    free(objects.bytes);
+    PyBuffer_Release(data);
     return result;
+}
+
+KERNEL(split_lines) {
+    Py_buffer data;
+    unsigned long long max_bytes;
+    int final, decode;
+    if (!PyArg_ParseTuple(args, "y*Kpp", &data, &max_bytes, &final, &decode)) return NULL;
+    return split(&data, max_bytes, final, decode, NULL);
+}
+
+KERNEL(split_json_lines) {
+    Py_buffer data;
+    unsigned long long max_bytes, max_depth;
+    int final;
+    if (!PyArg_ParseTuple(args, "y*KpK", &data, &max_bytes, &final, &max_depth)) return NULL;
+    return split(&data, max_bytes, final, true, &(uint64_t){max_depth});
 }

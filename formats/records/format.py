@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from functools import lru_cache, partial
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,11 +18,16 @@ from feedline.formats.columns.origins import pack_origins
 from feedline.formats.errors import DataLossError
 from feedline.formats.records.parts import Part
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 # A few JSON values that say where in a file to go on. The first is the number of records that lie before.
 Place = Sequence[Any]
 OnDamage = Callable[[DataLossError], None]
 
 DEFAULT_MAX_RECORD_BYTES = 1 << 30
+# A smaller piece of a file is not worth handing to another thread.
+LARGE_PIECE_BYTES = 1 << 17
 
 
 class Records(NamedTuple):
@@ -45,6 +51,14 @@ RecordsIterator = Generator[Records, None, None]
 Reader = Callable[[Place | None, OnDamage], RecordsIterator]
 
 
+class Parsers:
+    """Where a format has its pieces parsed. These parse in the caller; a source may lend some that have threads."""
+
+    def map(self, parse: Callable[[T], R], pieces: Iterable[T], is_large: Callable[[T], bool]) -> Iterator[R]:
+        """The results in order. `pieces` may be read ahead, but never beyond one that is not large."""
+        return map(parse, pieces)
+
+
 @dataclass(frozen=True)
 class RecordFormat(ABC):
     """A format and its options, as a frozen dataclass."""
@@ -53,6 +67,7 @@ class RecordFormat(ABC):
     unit: ClassVar[str] = "record"
 
     max_record_bytes: int = field(default=DEFAULT_MAX_RECORD_BYTES, kw_only=True)
+    parsers: Parsers = field(default=Parsers(), kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         self._check_integer("max_record_bytes", 1)
@@ -104,6 +119,12 @@ class RecordFormat(ABC):
         """The problem of a record beyond `max_record_bytes`, whose `size` may be unknown."""
         length = "it is longer" if size is None else f"{subject} {size:,} bytes, more"
         return f"{length} than max_record_bytes={self.max_record_bytes}; raise that if the file is sound"
+
+
+@lru_cache(maxsize=1 << 14)
+def warn_once(message: str) -> None:
+    """For a doubt about a file, which the message names. Every epoch meets it again."""
+    logging.getLogger("feedline").warning("%s", message)
 
 
 def unreported(error: DataLossError) -> None:

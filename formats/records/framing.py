@@ -30,5 +30,5 @@ class Framing(Protocol):
 
     def table(self, path: str, folder: str | None) -> Table: ...
 
-    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows) -> Block | None:
-        """The records in `data`, which end at `ends` and come from `paths`. None if it does not hold just those."""
+    def cut(self, data: Array, ends: Rows, paths: Sequence[str], origins: Rows, offsets: Rows) -> Block | None:
+        """The records in `data`, which end at `ends` and lay at `offsets` in `paths`. None if it holds others."""

@@ -73,7 +73,7 @@ class RecordFetcher:
         ]
         starts, sizes = map(np.concatenate, zip(*spans, strict=True))
         data, origins = self._read(numbers, bounds, starts, sizes), self._first_origins[files] + rows
-        block = self._framing.cut(data, np.cumsum(sizes), self._path_array[files].tolist(), origins)
+        block = self._framing.cut(data, np.cumsum(sizes), self._path_array[files].tolist(), origins, starts)
         if block is None:
             raise DataLossError(
                 f"{origin_text(int(origins[0]))}{', or one read with it,' if len(rows) > 1 else ''} is cut short, "

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -25,9 +25,9 @@ from feedline.formats.storage.byte_streams import ByteStream, ByteWindow, FileSt
 from feedline.formats.storage.compression import (
     Decompressed,
     check_compression_type,
-    detect_compression,
     open_stream,
     suffix_compression,
+    supported_compression,
 )
 
 _SNIFFED_BYTES = 4096
@@ -65,6 +65,14 @@ class Dropped(NamedTuple):
     records: int = 1
     # Where it starts, if its number is unknown.
     start: int | None = None
+    # What ended the reading, if something did.
+    damage: StreamDamage | None = None
+
+    def error(self, place: str) -> DataLossError:
+        error = (self.damage.reported_as if self.damage else DataLossError)(f"{place}: {self.problem}")
+        if self.damage and self.damage.__cause__:
+            error.__cause__ = self.damage.__cause__
+        return error
 
 
 Findings = Iterator[Found | Dropped]
@@ -87,7 +95,7 @@ class StreamFormat(RecordFormat):
         """What lies from `offset` on; `window` is at the start. Raises `StreamDamage` where the framing is lost."""
 
     def _detect_compression(self, path: str, head: bytes) -> str:
-        return detect_compression(head)
+        return supported_compression(head)
 
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
         return self._read(path, partial(self._scan_file, path), place, on_damage)
@@ -99,7 +107,7 @@ class StreamFormat(RecordFormat):
                 if isinstance(found, Dropped):
                     if found.problem:
                         where = passed + 1 if found.start is None else f"at byte {found.start}"
-                        on_damage(DataLossError(f"{path}, {self.unit} {where}: {found.problem}"))
+                        on_damage(found.error(f"{path}, {self.unit} {where}"))
                     passed += found.records
                 elif count := len(found.records):
                     records = found.records
@@ -114,10 +122,12 @@ class StreamFormat(RecordFormat):
                     yield Records(block, partial(_place_after, passed, found.within, found.ends))
                     passed += count
 
-    def record_ends(self, path: str) -> list[Rows]:
-        """The offset after each record, for an index."""
-        with closing(FileStream(path)) as stream:
-            compression = self.compression_type or self._detect_compression(path, stream.read(_SNIFFED_BYTES))
+    def record_ends(self, path: str, see: Callable[[Any], None] = lambda _: None) -> list[Rows]:
+        """The offset after each record, for an index. `see` is shown the records on the way."""
+        compression = self.compression_type
+        # The scan reports a file that cannot be read at all.
+        with closing(FileStream(path)) as stream, suppress(StreamDamage):
+            compression = compression or self._detect_compression(path, stream.read(_SNIFFED_BYTES))
         if compression and self.compression_type != "":
             raise InvalidArgumentError(
                 f"{path} is compressed with {compression}, so it can be read only from its start. Decompress it, or "
@@ -127,7 +137,9 @@ class StreamFormat(RecordFormat):
         with closing(self._scan_file(path, 0)) as scan:
             for found in scan:
                 if not isinstance(found, Found):
-                    raise DataLossError(f"{path}, {self.unit} {passed + 1}: {found.problem}")
+                    raise found.error(f"{path}, {self.unit} {passed + 1}")
+                if len(found.records):
+                    see(found.records)
                 ends.append(found.ends)
                 passed += len(found.ends)
         return ends
@@ -178,10 +190,10 @@ def _until_damage(scan: Callable[..., Findings], *arguments: Any) -> Generator[F
     try:
         yield from scan(*arguments)
     except StreamDamage as damage:
-        problem = str(damage)
+        dropped = Dropped(str(damage), damage=damage)
     else:
         return
-    yield Dropped(problem)
+    yield dropped
 
 
 def _failing(damage: StreamDamage) -> Generator[bytes, None, None]:

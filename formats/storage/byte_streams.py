@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from feedline.formats.columns.blocks import BLOCK_BYTES
+from feedline.formats.errors import DataLossError, UnsupportedFileError
 from feedline.formats.storage.files import open_file
 from feedline.formats.storage.remote_file import limit_read_ahead
 
@@ -20,6 +21,14 @@ _OVERSHOOT_BYTES = 1 << 12
 
 class StreamDamage(Exception):
     """No more bytes can be had. The reader adds the file and record, and reports a `DataLossError`."""
+
+    reported_as: type[DataLossError] = DataLossError
+
+
+class UnsupportedData(StreamDamage):
+    """No more bytes can be had, though they may be sound."""
+
+    reported_as = UnsupportedFileError
 
 
 class ByteStream(Protocol):
@@ -73,6 +82,17 @@ class FileStream:
         return count
 
 
+class _Ended:
+    def read_into(self, target: memoryview) -> int:
+        return 0
+
+    def skip(self, count: int) -> int:
+        return 0
+
+    def close(self) -> None:
+        pass
+
+
 class ByteWindow:
     """The bytes that were read from a stream and not yet used.
 
@@ -89,6 +109,13 @@ class ByteWindow:
         self._given_away = False
         self._read_bytes = FIRST_READ_BYTES
         self._damage: StreamDamage | None = None
+
+    @staticmethod
+    def over(data: memoryview, offset: int = 0) -> ByteWindow:
+        """A window on bytes that were read already, after which nothing follows."""
+        window = ByteWindow(_Ended())
+        window.data, window.offset, window.at_end = data, offset, True
+        return window
 
     def fill(self, wanted: int = 0) -> None:
         """Reads more, working towards `wanted` bytes in all.

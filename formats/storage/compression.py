@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import re
+import sys
 import zlib
 from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from itertools import chain, repeat
+from types import SimpleNamespace
 from typing import Any, Protocol
 
+from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.errors import InvalidArgumentError, is_system_failure
-from feedline.formats.storage.byte_streams import ByteStream, FileStream, StreamDamage
-from feedline.formats.storage.files import base_name, open_file
+from feedline.formats.storage.byte_streams import ByteStream, FileStream, StreamDamage, UnsupportedData
+from feedline.formats.storage.files import base_name
+from feedline.formats.storage.signatures import refuse_unsupported
 
 _SUFFIXES = {
     "GZIP": (".gz", ".gzip", ".tgz"),
@@ -23,8 +31,18 @@ _HEAD_BYTES = 4096
 # Fixed steps, so that what comes out before damage does not depend on the reader's sizes.
 _INPUT_BYTES = 1 << 16
 _OUTPUT_BYTES = 1 << 18
-# An XZ header may ask for 4 GiB. The strongest preset needs 65 MiB.
-_XZ_MEMORY_BYTES = 1 << 28
+# Each call gives up the GIL, and may wait long to get it back.
+_LARGE_INPUT_BYTES = 1 << 18
+# The most that the two programs write. A window takes memory only as it is filled.
+_XZ_MEMORY_BYTES = 1 << 31
+_ZSTD_WINDOW_BITS = 31
+# The libraries' words for streams that may be sound, and what those need.
+_NEEDS = {
+    "Dictionary mismatch|^Error 2 while": "the dictionary that it was compressed with",
+    "Memory usage limit|too much memory": "a window of over 2 GiB, which is the limit",
+    "Allocation error": "more memory for its window than this process may have",
+    "unsupported options|Unsupported integrity check": "a filter or checksum that this Python's lzma module lacks",
+}
 
 Chunks = Generator[bytes, None, None]
 
@@ -75,6 +93,12 @@ def usual_suffix(compression_type: str | None) -> str:
     return _SUFFIXES[compression_type][0] if compression_type else ""
 
 
+def supported_compression(head: bytes) -> str:
+    """As `detect_compression`, but a file that is packed in a way that cannot be read is refused."""
+    refuse_unsupported(head)
+    return detect_compression(head)
+
+
 def open_stream(
     path: str, compression_type: str | None, detect: Callable[[bytes], str] = detect_compression
 ) -> ByteStream:
@@ -87,10 +111,7 @@ def open_stream(
     except BaseException:
         file.close()
         raise
-    if not compression_type:
-        return file
-    chunks = _zstd_chunks(path) if compression_type == "ZSTD" else decompress(file.read, compression_type)
-    return Decompressed(chunks, file)
+    return Decompressed(_file_chunks(file, compression_type), file) if compression_type else file
 
 
 class Decompressed:
@@ -123,7 +144,81 @@ class Decompressed:
         return pending[:most]
 
 
-def _damage(name: str, error: Exception) -> StreamDamage:
+def _file_chunks(file: FileStream, name: str) -> Chunks:
+    try:
+        yield from _QUICK_READERS[name](file, name) if name in _QUICK_READERS else decompress(file.read, name)
+    except StreamDamage:
+        file.rewind()
+        if (found := supported_compression(file.read(_HEAD_BYTES))) not in ("", name):
+            raise UnsupportedData(
+                f"the file is compressed with {found}, not {name}; correct compression_type"
+            ) from None
+        raise
+
+
+def _deflate_chunks(file: FileStream, name: str) -> Chunks:
+    """By ISA-L, which is twice as fast as zlib but refuses some sound streams. So zlib has the last word."""
+    from isal import igzip_lib
+
+    def new_member() -> tuple[Any, Any]:
+        flag = igzip_lib.DECOMP_GZIP if name == "GZIP" else igzip_lib.DECOMP_ZLIB
+        return igzip_lib.IgzipDecompressor(flag), igzip_lib.IsalError
+
+    delivered = 0
+    with suppress(StreamDamage):
+        for output in _members(file.read, name, new_member, _LARGE_INPUT_BYTES, BLOCK_BYTES):
+            delivered += len(output)
+            yield output
+        return
+    yield from _read_again(file, name, delivered)
+
+
+def _zstd_chunks(file: FileStream, name: str) -> Chunks:
+    """By Arrow, since `compression.zstd` is slow on small frames. Only that can be allowed a long window."""
+    import pyarrow
+
+    delivered = 0
+    # Arrow drops the good part of a read that fails, so after a failure that part is read again in smaller steps.
+    for step in BLOCK_BYTES, _INPUT_BYTES, 1:
+        file.rewind()
+        # Arrow closes what it is given, and takes the GIL for each read of it.
+        lent = pyarrow.PythonFile(SimpleNamespace(read=file.read, closed=False, close=lambda: None), "r")
+        with pyarrow.input_stream(lent, "zstd", _LARGE_INPUT_BYTES) as stream:
+            try:
+                for _ in range(delivered // _INPUT_BYTES):
+                    stream.read(_INPUT_BYTES)
+                while output := stream.read(step):
+                    delivered += len(output)
+                    yield output
+            except OSError as error:
+                if is_system_failure(error):
+                    raise
+                if "too much memory" in str(error):
+                    break
+                if step == 1:
+                    raise _failure(name, error) from None
+            else:
+                if delivered:
+                    return
+                # Arrow takes a file of no bytes for a whole stream.
+                break
+    yield from _read_again(file, name, delivered)
+
+
+_QUICK_READERS = {"GZIP": _deflate_chunks, "ZLIB": _deflate_chunks, "ZSTD": _zstd_chunks}
+
+
+def _read_again(file: FileStream, name: str, delivered: int) -> Chunks:
+    file.rewind()
+    for output in decompress(file.read, name):
+        yield output[delivered:]
+        delivered = max(delivered - len(output), 0)
+
+
+def _failure(name: str, error: Exception) -> StreamDamage:
+    for words, need in _NEEDS.items():
+        if re.search(words, str(error)):
+            return UnsupportedData(f"the {name} stream needs {need}; decompress it with the program that wrote it")
     return StreamDamage(
         f"the {name} stream is cut short or damaged ({error}); fetch the file again, or correct compression_type"
     )
@@ -131,18 +226,30 @@ def _damage(name: str, error: Exception) -> StreamDamage:
 
 def decompress(read: Callable[[int], bytes], name: str) -> Chunks:
     """The output of every member in turn. `bz2.open` and `lzma.open` would take a damaged one for the end."""
+    return _members(read, name, partial(_decompressor, name), _INPUT_BYTES, _OUTPUT_BYTES)
+
+
+def _members(
+    read: Callable[[int], bytes],
+    name: str,
+    new_member: Callable[[], tuple[Any, type[Exception]]],
+    input_bytes: int,
+    output_bytes: int,
+) -> Chunks:
     data = b""
     while True:
-        member, damage = _decompressor(name)
+        member, damage = new_member()
+        # What a member leaves of its input is copied, so one that may be small gets little.
+        steps = chain([_INPUT_BYTES] * 2, repeat(input_bytes))
         while not member.eof:
             try:
-                output = member.decompress(data, _OUTPUT_BYTES)
+                output = member.decompress(data, output_bytes)
             except damage as error:
-                raise _damage(name, error) from None
+                raise _failure(name, error) from None
             yield output
             # zlib hands back the input that it had no room for, and the others keep it.
             data = getattr(member, "unconsumed_tail", b"")
-            if not (data or output or member.eof) and not (data := read(_INPUT_BYTES)):
+            if not (data or output or member.eof) and not (data := read(next(steps))):
                 raise StreamDamage(f"the {name} stream is cut short; fetch the file again")
         # Tape and block devices pad a file with zeros.
         data = member.unused_data.lstrip(b"\0")
@@ -156,6 +263,10 @@ def _decompressor(name: str) -> tuple[Any, type[Exception]]:
     """A decompressor, and what it raises on damage. Python can be built without the last two modules."""
     if name in _WINDOW_BITS:
         return zlib.decompressobj(_WINDOW_BITS[name]), zlib.error
+    if name == "ZSTD":
+        zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+        options = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_BITS}
+        return zstd.ZstdDecompressor(options=options), zstd.ZstdError
     if name == "BZ2":
         import bz2
 
@@ -163,33 +274,6 @@ def _decompressor(name: str) -> tuple[Any, type[Exception]]:
     import lzma
 
     return lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY_BYTES), lzma.LZMAError
-
-
-def _zstd_chunks(path: str) -> Chunks:
-    """By Arrow, since `compression.zstd` is slow on small frames, and `zstandard` takes a cut for the end."""
-    import pyarrow
-
-    delivered = 0
-    # Arrow drops the good part of a read that fails, so after a failure that part is read again byte by byte.
-    for step in _INPUT_BYTES, 1:
-        with open_file(path) as file, pyarrow.CompressedInputStream(file, "zstd") as stream:
-            size = file.seek(0, 2)
-            file.seek(0)
-            try:
-                for _ in range(delivered // _INPUT_BYTES):
-                    stream.read(_INPUT_BYTES)
-                while output := stream.read(step):
-                    delivered += len(output)
-                    yield output
-            except OSError as error:
-                if is_system_failure(error):
-                    raise
-                if step == 1:
-                    raise _damage("ZSTD", error) from None
-            else:
-                if step == 1 or not size or file.tell() < size:
-                    raise StreamDamage("the ZSTD stream is cut short; fetch the file again")
-                return
 
 
 class Compressor(Protocol):

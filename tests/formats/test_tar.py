@@ -4,13 +4,17 @@ import shutil
 import subprocess
 import tarfile
 from itertools import groupby
+from random import Random
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernel_cases import tar_bytes
 from record_reading import read, read_every_way
 
 import feedline as fl
+from feedline.formats import kernels
 from feedline.formats.webdataset import TarFormat
 
 FORMAT = TarFormat()
@@ -176,3 +180,47 @@ def test_files_written_by_webdataset(samples, name, count):
         expected = samples_of([(member.name, tar.extractfile(member).read()) for member in tar if member.isfile()])
     assert len(expected) == count
     assert list(fl.TarDataset(samples / "webdataset" / name)) == expected
+
+
+def test_the_kernel_reads_what_python_alone_would(path):
+    for seed in range(300):
+        path.write_bytes(tar_bytes(Random(seed)) + bytes(1024))
+        limited = TarFormat(max_record_bytes=1000)
+        with mock.patch.object(kernels, "split_tar_samples", lambda *_: ([], bytearray())):
+            expected = read(limited, path)
+        assert read(limited, path) == expected, seed
+
+
+def test_an_index_gives_the_same_samples_and_keys(tmp_path):
+    others = [("README", b"?"), ("d", {"type": tarfile.DIRTYPE})]
+    (tmp_path / "0.tar").write_bytes(archive([*others, FILES[0], *others, *FILES[1:], *others]) + archive(FILES[2:]))
+    (tmp_path / "1.tar").write_bytes(archive([]))
+    (tmp_path / "2.tar").write_bytes(archive([("long/" * 30 + name, data) for name, data in FILES]))
+    streamed = list(fl.TarDataset(tmp_path / "*.tar", with_keys=True))
+    ds = fl.TarDataset(tmp_path / "*.tar", with_keys=True, index=True, index_dir=tmp_path / "indexes")
+    assert [ds[position] for position in range(len(ds))] == streamed
+    assert sorted(ds.shuffle(seed=0), key=lambda pair: pair[0]) == streamed
+    fl.testing.assert_resumable(ds.shuffle(seed=0))
+    (tmp_path / "3.tar").write_bytes(archive(FILES, "w:gz"))
+    with pytest.raises(fl.InvalidArgumentError, match="compressed with GZIP"):
+        fl.TarDataset(tmp_path / "3.tar", index=True, index_dir=tmp_path / "indexes")[0]
+
+
+@pytest.mark.parametrize("count", [2, 5000])
+def test_samples_in_pieces_are_warned_of_once(path, caplog, count):
+    path.write_bytes(archive([(f"{n}.{field}", b"") for field in ("jpg", "cls") for n in range(count)]))
+    assert len(list(fl.TarDataset(path).repeat(2))) == 4 * count
+    (message,) = caplog.messages
+    assert str(path) in message
+    assert "--sort=name" in message
+
+
+def test_a_whole_sample_that_comes_twice_is_no_cause_for_a_warning(path, caplog):
+    path.write_bytes(archive(FILES + FILES))
+    assert (list(fl.TarDataset(path)), caplog.messages) == (SAMPLES * 2, [])
+
+
+def test_a_later_volume_is_not_read_as_a_whole_archive(path):
+    path.write_bytes(archive([("z.a", {"type": b"M"}), *FILES], format=tarfile.GNU_FORMAT))
+    with pytest.raises(fl.DataLossError, match="multi-volume"):
+        list(fl.TarDataset(path))

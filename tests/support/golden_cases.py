@@ -88,6 +88,10 @@ def many_files():
     return sorted(Path("data").glob("*.txt")) * 8
 
 
+def read_line(file):
+    return file.readline()
+
+
 def many_features():
     return FEATURES | {f"absent_{n}": fl.FixedLenFeature((), np.int64, n) for n in range(12)}
 
@@ -140,6 +144,11 @@ DATASETS = {
     "parquet": lambda: fl.ParquetDataset("data/table.parquet"),
     "json lines": lambda: fl.JsonLinesDataset("data/table.jsonl"),
     "tar": lambda: fl.TarDataset("data/samples.tar.gz"),
+    "json columns": lambda: fl.JsonLinesDataset("data/table.jsonl", columns=["n", "absent"]),
+    "own records": lambda: fl.RecordDataset("data/*.txt", read_line),
+    "indexed own records": lambda: fl.RecordDataset("data/*.txt", read_line, index=True, index_dir="scratch").shuffle(
+        seed=1
+    ),
     "recordio": lambda: fl.RecordIODataset("data/records.recordio"),
     "map and prefetch": lambda: numbers().map(lambda x: -x, 2).prefetch(3),
     "vectorized map": lambda: numbers().map(np.negative, vectorized=True),

@@ -3,6 +3,7 @@
 import functools
 import os
 import struct
+import tarfile
 from random import Random
 
 import numpy as np
@@ -222,6 +223,39 @@ def _resize_image(rng: Random):
     return image, tuple(box), unit, out
 
 
+def _split_json_lines(rng: Random):
+    pieces = [b"\n{", b"\n{", b"{", b"[", b"}", b"]", b'"', b"\\", b"[" * 300, b"x" * 250]
+    data = b"".join(rng.choice(pieces) if rng.random() < 0.8 else _text(rng, 1) for _ in range(rng.randrange(30)))
+    return _exact(data), rng.choice([5, 1 << 30, 1 << 30]), rng.random() < 0.5, rng.choice([0, 1, 2, 3, 100, 301])
+
+
+def tar_bytes(rng: Random) -> bytes:
+    """Members of every dialect and of odd kinds. Some headers are changed, and most of those get a right checksum."""
+    data, key = b"", "a"
+    for _ in range(rng.randrange(8)):
+        key = rng.choice([key, key, "a", "b", "v1.2/é", "\udcff", "long/" * 25 + "a"])
+        field = rng.choice([".jpg", ".CLS", ".cls", ".seg.png", f".{rng.randrange(99)}"])
+        odd = [".a", "d/.a", "a", "a.", "a.É", "__a__/b.c", "a.__KEY__", ""]
+        member = tarfile.TarInfo(rng.choice(odd) if rng.random() < 0.05 else key + field)
+        member.size, member.mtime = rng.choice([0, 1, 511, 512, 513]), rng.choice([0, 0.5])
+        if rng.random() < 0.05:
+            member.type = rng.choice(b"\x00157SxL").to_bytes()
+        if rng.random() < 0.05:
+            member.pax_headers = {rng.choice(["size", "path", "pathos", "GNU.sparse.size"]): rng.choice(["", "1"])}
+        head = bytearray(member.tobuf(rng.choice([tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])))
+        if rng.random() < 0.15:
+            at = rng.choice([rng.randrange(124, 136), rng.randrange(512, 550), rng.randrange(len(head))]) % len(head)
+            head[at] = rng.choice(b"\0 0179\n=/.\x80")
+            head[148:156] = b"%06o\0 " % sum(head[:148] + b" " * 8 + head[156:512])
+        data += head + rng.randbytes(member.size) + bytes(-member.size % 512)
+    return mutated(rng, data) if rng.random() < 0.2 else data
+
+
+def _split_tar_samples(rng: Random):
+    limits = rng.choice([600, 1 << 30, 1 << 30]), rng.choice([0, 2, 99, 99, 99])
+    return _exact(tar_bytes(rng)), rng.choice([b"", b"", b"a"]), *limits
+
+
 def _bytes(rng: Random):
     return (_exact(rng.randbytes(rng.randrange(70))),)
 
@@ -239,6 +273,8 @@ ARGUMENTS = {
         rng.random() < 0.5,
         rng.random() < 0.5,
     ),
+    "split_json_lines": _split_json_lines,
+    "split_tar_samples": _split_tar_samples,
     "parse_examples": _parse_examples,
     "encode_varints": lambda rng: (np.array([_number(rng) for _ in range(rng.randrange(30))], "u8").view(np.int64),),
     "parse_example_spans": _parse_example_spans,

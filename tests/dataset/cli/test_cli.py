@@ -203,11 +203,11 @@ def test_index_mends_a_damaged_index():
 
 
 def test_index_says_why_it_cannot():
-    FORMATS["tar"][0]("archive")
+    FORMATS["recordio"][0]("archive")
     Path("text.gz").write_bytes(gzip.compress(b"a\n"))
     Path("text").write_text("a\n")
     for arguments, why in [
-        (["archive"], "only TFRecord"),
+        (["archive"], "has no indexes"),
         (["text.gz"], "Decompress"),
         (["text", "--index-dir", "text/below"], "writable"),
     ]:

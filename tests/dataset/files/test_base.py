@@ -64,7 +64,7 @@ def test_shared_keywords_are_shown_and_checked(source, path):
 
 def test_a_source_without_an_index_refuses_the_keyword(path):
     with pytest.raises(TypeError, match="'index'"):
-        fl.TarDataset(path, index=True)
+        fl.RecordIODataset(path, index=True)
 
 
 def test_a_subclass_keeps_the_name_in_checkpoints(path):

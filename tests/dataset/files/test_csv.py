@@ -68,6 +68,13 @@ SAVED_AS = {
     "comments": "# made by x, y and z\n" + CLEAN,
     "separator line": "sep=;\n" + parted(";"),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "only rows end with a delimiter": CLEAN.replace("\n", ",\n").replace("zip,", "zip"),
+    "all rows but the last do": CLEAN.replace("\n", ",,\n").replace("zip,,", "zip").replace("00501,,", "00501"),
+    "only the header does": CLEAN.replace("zip", "zip,"),
+    "titled, and rows do": "Price list\n" + CLEAN.replace("\n", ",\n").replace("zip,", "zip"),
+    "cr and a last lf": CLEAN.replace("\n", "\r", 3),
+    "lf and then cr": CLEAN.replace("\n", "\r").replace("\r", "\n", 2),
+    "cr and crlf in utf-16": parted(";").replace("\n", "\r", 1).replace("\n", "\r\n").encode("utf-16"),
     "typographic minus": CLEAN.replace("-", "\u2212"),
 }
 
@@ -323,3 +330,104 @@ def test_declared_columns_need_no_look_at_the_files(write, tmp_path):
     paths = [tmp_path / "absent", write("2\n", "1.csv")]
     names = fl.Dataset.from_tensor_slices(list(map(str, paths))).shard(2, 1)
     assert list(fl.CsvDataset(names, [0.0])) == [(2,)]
+
+
+def test_delimiters_at_the_ends_of_rows_hide_no_value(write):
+    assert list(fl.CsvDataset(write("1,2,\n3,,\n"), [0, 0])) == [(1, 2), (3, 0)]
+    assert len(until_error(fl.CsvDataset(write("a,b\n1,2,\n3,4,\n5,6,7\n")), "line 4.*no name")) == 2
+    assert len(until_error(fl.CsvDataset(write("a,b\n1,2,\n3,4,\n5,\n")), "line 4: it has 2 fields")) == 2
+    assert len(until_error(fl.CsvDataset(write("a,b\nx,1\ny,2\nSmith, J,\n"), {"b": ""}), "line 4: it has 3")) == 2
+
+
+def test_a_cr_inside_a_value_stays_there(write):
+    for rows in "1,a\rb\n2,c\n", '1,"a\rb"\n2,c\n', '1,"a\rb"\r2,c\n':
+        assert list(fl.CsvDataset(write("n,s\n" + rows))) == [{"n": 1, "s": "a\rb"}, {"n": 2, "s": "c"}]
+    assert list(fl.CsvDataset(write("1\r2\r3\n"), [0])) == [(1,), (2,), (3,)]
+    assert len(list(fl.CsvDataset(write("1,2\n" * 500 + "3,4\r" * 500), [0, 0]))) == 1000
+
+
+@pytest.mark.parametrize(
+    ("content", "count", "line"),
+    [
+        ('en\tde\nyes\tja\n"stop\thalt\nplease\tbitte\nnow"\tjetzt\n"a\tb\nc"\td\n', 3, 3),
+        ('a,b,c\n1,2,"x\n3,4,y"\n', 1, 2),
+        ('a\tb\n1\t"two\nlines"\n', 1, None),
+        ('a,b\n1,"Dear Ann\nyes, do"\n', 1, None),
+    ],
+)
+def test_a_quote_that_joins_whole_rows_is_warned_of_once(write, caplog, content, count, line):
+    path = write(content)
+    assert len(list(fl.CsvDataset(path).repeat(2))) == 2 * count
+    assert [message.partition(":")[0] for message in caplog.messages] == [f"{path}, line {line}"] * bool(line)
+    if line:
+        assert "use_quote_delim=False" in caplog.text
+        assert len(list(fl.CsvDataset(path, use_quote_delim=False))) == content.count("\n") - 1
+
+
+def test_blank_rows_in_one_column_are_warned_of_once(write, caplog):
+    assert list(fl.CsvDataset(write("4\n6\n\n\n", "sound.csv"), [-1])) == [(4,), (6,)]
+    path = write("label\n4\n\n6\n\n7\n")
+    assert len(list(fl.CsvDataset(path).repeat(2))) == 6
+    (message,) = caplog.messages
+    assert message.startswith(f"{path}, line 3: a blank row")
+    assert "TextLineDataset(path, skip_header_lines=1).decode_csv" in message
+    assert list(fl.TextLineDataset(path, skip_header_lines=1).decode_csv([-1])) == [(4,), (-1,), (6,), (-1,), (7,)]
+
+
+def test_true_and_false_are_logged_with_the_argument_that_makes_them_bool(write, caplog):
+    path = write("a,b\nTrue,false\nFALSE,\n")
+    assert next(iter(fl.CsvDataset(path))) == {"a": "True", "b": "false"}
+    assert ["{'a': bool}" in caplog.messages[0], "{'b': False}" in caplog.messages[1]] == [True, True]
+    rows = [{"a": np.True_, "b": np.False_}, {"a": np.False_, "b": np.False_}]
+    assert_same(list(fl.CsvDataset(path, {"a": bool, "b": False})), rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "expected"),
+    [
+        ("2024-02-29", "D", "2024-02-29"),
+        ("20240229", "D", "2024-02-29"),
+        ("2024-02", "M", "2024-02"),
+        ("1969-12-31T00:00:00", "D", "1969-12-31"),
+        ("9999-12-31 23:59:59.5", "ms", "9999-12-31T23:59:59.500"),
+        ("2024-01-01T00:30+01:00", "m", "2023-12-31T23:30"),
+        ("2024-01-01T00:00:00.123456789Z", "ns", "2024-01-01T00:00:00.123456789"),
+        ("2024-01-01T10:00", "D", "a unit that holds it"),
+        ("2024-01-01T10:00:00.0001", "ms", "a unit that holds it"),
+        ("9999-12-31", "ns", "a unit that holds it"),
+        ("2262-04-11T23:47:16.9", "ns", "a unit that holds it"),
+        ("2023-02-29", "D", "ISO 8601"),
+        ("01/02/2024", "D", "ISO 8601"),
+        ("today", "D", "ISO 8601"),
+    ],
+)
+def test_times_are_exact_or_refused_whatever_their_neighbours(write, text, unit, expected):
+    for neighbour in "", "junk\n":
+        ds = fl.CsvDataset(write(f"{text}\n{neighbour}"), [f"datetime64[{unit}]"])
+        if expected[0].isdigit():
+            assert_same(next(iter(ds)), (np.datetime64(expected, unit),))
+            assert_same(fl.decode_csv(text, [np.dtype(f"M8[{unit}]")]), (np.datetime64(expected, unit),))
+        else:
+            assert until_error(ds, f"line 1.*{expected}") == []
+
+
+def test_other_ways_to_declare_columns(write):
+    path = write("1,2\n")
+    assert_same(list(fl.CsvDataset(path, [[], []])), [(np.float32(1), np.float32(2))])
+    assert_same(list(fl.CsvDataset(path, np.zeros(2, np.int8))), [(np.int8(1), np.int8(2))])
+    assert list(fl.CsvDataset(path, range(2))) == [(1, 2)]
+    days = fl.CsvDataset(write("n,day\n1,\n2,2024-01-31\n"), {"day": np.datetime64("NaT", "D")})
+    assert next(iter(days.batch(2)))["day"].astype(str).tolist() == ["NaT", "2024-01-31"]
+    fl.testing.assert_resumable(days)
+    with pytest.raises(fl.InvalidArgumentError, match="units"):
+        fl.CsvDataset(path, [np.datetime64])
+
+
+def test_each_of_many_columns_keeps_its_own_type_default_and_error(write):
+    rows = [[f"c{n}" for n in range(600)], ["1", "0.5", "x", "007", "", ""] * 100, ["2", "", "y", "8", "", "z"] * 100]
+    path = write("\n".join(map(",".join, rows)))
+    declared = {"c4": 0.0, "c10": -0.0, "c599": 0}
+    (row,) = until_error(fl.CsvDataset(path, declared), "line 3, column 'c599': 'z'")
+    assert repr([row[f"c{n}"] for n in (4, 10, 594, 595, 596, 597)]) == repr(
+        [np.float32(0.0), np.float32(-0.0), np.int64(1), np.float64(0.5), "x", "007"]
+    )

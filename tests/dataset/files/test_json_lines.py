@@ -1,12 +1,13 @@
 import gzip
 import json
+import threading
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.formats.json_lines import MAX_DEPTH
+from feedline.formats.json_lines.rows import MAX_DEPTH
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text('a"\\[{\n\u2028é', max_size=4),
@@ -80,3 +81,85 @@ def test_bad_json_is_named_through_an_index(tmp_path):
     assert ds[0] == {"n": 1}
     with pytest.raises(fl.DataLossError, match=r"data.jsonl, record 2: it is not JSON"):
         ds[1]
+
+
+ODD_VALUES = [
+    *("NaN", "-Infinity", "1e999", "-0", "-0.0", "1.0", "1E2", "5e-324", "0.1" + "0" * 800 + "1", '"2024-01-31"'),
+    *(str(sign * (2**bits + step)) for sign in (1, -1) for bits in (63, 64, 65) for step in (-1, 0, 1)),
+    *("9" * digits for digits in range(18, 23)),
+    *('"\\ud800"', '"\\udc00\\ud83d\\ude00"', '"\\u0000\x7f"', '{"k":1,"j":2,"k":3.0}', "[1, 1.0, true, null]"),
+]
+
+
+@pytest.mark.parametrize("columns", [None, ["b", "a"], ["a", 'q"\n']])
+def test_values_are_exactly_those_of_json_loads(tmp_path, columns):
+    forms = '{"a":%s}', ' {"a":0,"\\u0061":%s,"b":{}} ', '{"other":%s,"q\\"\\n":1}'
+    lines = [form % value for value in ODD_VALUES for form in forms]
+    (path := tmp_path / "data.jsonl").write_text("\n".join(lines))
+    expected = [{name: row.get(name) for name in columns or row} for row in map(json.loads, lines)]
+    ds = fl.JsonLinesDataset(path, columns=columns, index=True, index_dir=tmp_path / "indexes")
+    assert repr(list(ds)) == repr([ds[row] for row in range(len(lines))]) == repr(expected)
+
+
+@pytest.mark.parametrize("value", [b'"\xff"', b'"\t"', b"01", b"[1,]", b"1} {", b"[" * 200 + b"]" * 200])
+def test_a_fault_outside_the_columns_is_still_a_fault(tmp_path, value):
+    (path := tmp_path / "data.jsonl").write_bytes(b'{"n":1}\n{"n":2,"other":%s}\n{"n":3}' % value)
+    with pytest.raises(fl.DataLossError, match="line 2"):
+        list(fl.JsonLinesDataset(path, columns=["n"]))
+    skipping = fl.JsonLinesDataset(path, columns=["n"], on_corrupt="skip")
+    assert list(skipping) == [{"n": 1}, {"n": 3}]
+    fl.testing.assert_resumable(skipping)
+
+
+def test_columns_are_checked_and_belong_to_a_checkpoint(tmp_path):
+    (path := tmp_path / "data.jsonl").write_text('{"n":1}')
+    with pytest.raises(fl.InvalidArgumentError, match="columns"):
+        fl.JsonLinesDataset(path, columns=["n", "n"])
+    with pytest.raises(fl.CheckpointError, match="columns"):
+        iter(fl.JsonLinesDataset(path, columns=["n"])).load_state_dict(iter(fl.JsonLinesDataset(path)).state_dict())
+
+
+@pytest.mark.parametrize("source", [fl.JsonLinesDataset, fl.CsvDataset])
+def test_parsing_on_threads_changes_no_row_place_or_error(tmp_path, source):
+    form = '{"n":%d,"s":"%s"}' if source is fl.JsonLinesDataset else "%d,%s"
+    lines = ["n,s"] * (source is fl.CsvDataset) + [form % (n, "x" * 2000) for n in range(3000)]
+    lines[1200], lines[2000] = "bad", "y" * 9000
+    (path := tmp_path / "data.gz").write_bytes(gzip.compress("\n".join(lines).encode(), 1)[:-200])
+
+    def events(ds):
+        with iter(ds) as rows:
+            found = [(row["n"], row["n"] % 97 or rows.state_dict()["cursor"][1]) for row in rows]
+            return found, sum(stage["dropped"] for stage in rows.stats())
+
+    before = set(threading.enumerate())
+    ds = source(path, on_corrupt="skip", max_record_bytes=5000)
+    assert events(ds.prefetch()) == events(ds)
+    assert events(ds)[1] == 3
+    rows = []
+    with pytest.raises(fl.DataLossError, match="line 1201"):
+        rows.extend(source(path).prefetch())
+    assert len(rows) == 1200 - (source is fl.CsvDataset)
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+def test_an_optional_field_leaves_a_vectorized_function_its_batches(tmp_path):
+    rows = [{"n": n if n % 3 else n + 0.5} | ({"url": "u"} if n % 2 else {}) for n in range(2000)]
+    (path := tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    calls = []
+
+    def double(batch):
+        calls.append(1)
+        if {1001, 1500.5} & set(batch["n"].tolist()) and fails:
+            raise KeyError
+        return batch["n"] * 2
+
+    fails, ds, found = False, fl.JsonLinesDataset(path).map(double, vectorized=True), []
+    assert repr([value.item() for value in ds]) == repr([row["n"] * 2 for row in rows])
+    assert len(calls) < 200
+    fails = True
+    with pytest.raises(KeyError):
+        found.extend(ds)
+    assert found == [row["n"] * 2 for row in rows[:1001]]
+    assert list(ds.ignore_errors()) == [row["n"] * 2 for row in rows if row["n"] not in (1001, 1500.5)]

@@ -1,5 +1,7 @@
+import array
 import pickle
-from collections import namedtuple
+from collections import UserList, deque, namedtuple
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -277,3 +279,9 @@ def test_a_generators_mistakes_are_named():
         D.from_generator(range, args=5)
     with pytest.raises(fl.InvalidArgumentError, match="returned None"):
         list(D.from_generator(lambda: None))
+
+
+@pytest.mark.parametrize("kind", [tuple, deque, partial(array.array, "b"), bytearray, lambda _: range(2), UserList])
+def test_declared_types_take_any_sequence_that_numpy_takes(kind):
+    ds = fl.Dataset.from_generator(lambda: [(kind([0, 1]), deque([kind([0, 1])]))], (np.int32, np.float32))
+    fl.testing.assert_same(list(ds), [(np.int32([0, 1]), np.float32([[0, 1]]))])

@@ -88,7 +88,8 @@ def test_any_text_is_read_alike_by_every_path(path, text, width, quoting, limit,
     events = read_every_way(path, defaults, skip_header_lines=0, **options)
     if not header and not any(isinstance(event, str) for event in events) and "\r" not in text.replace("\r\n", ""):
         model = csv.reader(io.StringIO(text, newline=""), quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE)
-        assert [row for row, _ in events] == [tuple(row) for row in model if len(row) == width]
+        whole = [tuple(row[:width]) for row in model if len(row) >= width and not "".join(row[width:]).strip()]
+        assert [row for row, _ in events] == whole
 
 
 NUMBERS = st.lists(st.sampled_from([*"0019.,-+e x_()", "nan", "inf", "38", "99999999999"]), max_size=4).map("".join)

@@ -127,7 +127,7 @@ def test_the_formats_own_limits(read_capped):
     assert "the format allows 65,536" in found["RecordIODataset"]
     assert "the limit is 1,048,576" in found["TarDataset"]
     assert "limit" in found["TextLineDataset.xz"]
-    assert "too much memory" in found["TextLineDataset.zst"]
+    assert "more memory for its window" in found["TextLineDataset.zst"]
 
 
 def test_a_sample_of_countless_files(tmp_path, monkeypatch):

@@ -2,20 +2,24 @@ import bz2
 import errno
 import gzip
 import io
+import logging
 import lzma
+import struct
+import sys
 import tracemalloc
 import zlib
+from importlib import import_module
 from random import Random
 
 import pyarrow
 import pytest
 from record_reading import read, read_every_way
 
+import feedline as fl
 from feedline.formats import kernels
 from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.fixed_length import FixedLengthFormat
 from feedline.formats.storage import byte_streams as streams
-from feedline.formats.storage import compression
 from feedline.formats.storage.compression import check_compression_type
 from feedline.formats.text import TextFormat
 from feedline.formats.tfrecord import TFRecordFormat
@@ -30,6 +34,7 @@ COMPRESS = {
 RECORDS = [b"record %d" % number for number in range(6)]
 DATA = b"".join(map(kernels.frame_tfrecord, RECORDS))
 
+zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 each_kind = pytest.mark.parametrize("name", COMPRESS)
 
 
@@ -127,7 +132,69 @@ def test_a_failing_disk_is_not_damage(path, monkeypatch, name, failure):
             raise failure
 
     path.write_bytes(COMPRESS[name](DATA))
-    for module in compression, streams:
-        monkeypatch.setattr(module, "open_file", Failing)
+    monkeypatch.setattr(streams, "open_file", Failing)
     with pytest.raises(type(failure), match=failure.args[-1]):
         read(TFRecordFormat(name), path)
+
+
+def test_a_gzip_header_may_lie_across_two_reads(path):
+    """ISA-L loses its place in such a header."""
+    header = b"\x1f\x8b\x08\x0a" + bytes(6) + b"name\0"
+    second = header + struct.pack("<H", zlib.crc32(header) & 0xFFFF) + gzip.compress(DATA[72:])[10:]
+    for before in range(1, len(header)):
+        path.write_bytes(gzip.compress(DATA[:72]).ljust((1 << 16) - before, b"\0") + second)
+        assert read(TFRecordFormat(), path)[::2] == (RECORDS, [])
+
+
+def test_long_windows_are_read(path):
+    long = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 15})
+    frame = bytearray(long.compress(DATA) + long.flush())
+    frame[5] = (31 - 10) << 3
+    path.write_bytes(COMPRESS["ZSTD"](DATA * 3000) + frame + frame)
+    assert read(TFRecordFormat(), path)[::2] == (RECORDS * 3002, [])
+    path.write_bytes(frame + frame[:-1])
+    assert "cut short" in read(TFRecordFormat(), path).damage[0][1]
+    xz = bytearray(COMPRESS["XZ"](DATA))
+    xz[16] = 36  # a dictionary of 1 GiB
+    xz[20:24] = struct.pack("<I", zlib.crc32(xz[12:20]))
+    path.write_bytes(xz)
+    assert read(TFRecordFormat(), path)[::2] == (RECORDS, [])
+
+
+def with_preset_dictionary():
+    packer = zlib.compressobj(zdict=b"record")
+    return packer.compress(DATA) + packer.flush()
+
+
+UNSUPPORTED = [
+    (pyarrow.compress(DATA, "lz4", asbytes=True), "LZ4"),
+    (lzma.compress(DATA, lzma.FORMAT_ALONE, preset=0), "LZMA"),
+    (b"PK\x03\x04\x14\0" + DATA, "zip"),
+    (b"Salted__" + DATA, "encrypted"),
+    (b"\x8c\x0d\x04\x09\x03\x02" + DATA, "encrypted"),
+    (b"age-encryption.org/v1\n-> X25519 " + DATA, "encrypted"),
+    # A frame that names dictionary 7.
+    (b"\x28\xb5\x2f\xfd\x21\x07\x01\x09\x00\x00a", "dictionary"),
+    (with_preset_dictionary(), "dictionary"),
+]
+
+
+@pytest.mark.parametrize("name", ["TextLine", "Csv", "JsonLines", "Tar", "TFRecord", "RecordIO"])
+def test_a_sound_file_that_cannot_be_read_is_not_called_damaged(tmp_path, caplog, name):
+    source = getattr(fl, f"{name}Dataset")
+    for number, (data, kind) in enumerate(UNSUPPORTED):
+        (path := tmp_path / str(number)).write_bytes(data)
+        with pytest.raises(fl.DataLossError, match=kind):
+            list(source(path))
+        with caplog.at_level(logging.WARNING):
+            assert list(source(path, on_corrupt="skip")) == []
+    assert len(caplog.messages) == len(UNSUPPORTED)
+    assert not [text for text in caplog.messages if "damaged" in text.replace(str(tmp_path), "") or "again" in text]
+
+
+def test_the_wrong_compression_type_is_not_damage(path):
+    path.write_bytes(COMPRESS["XZ"](DATA))
+    with pytest.raises(fl.DataLossError, match="compressed with XZ, not GZIP; correct"):
+        list(fl.TFRecordDataset(path, "GZIP"))
+    path.write_bytes(b"Salted__ peanuts")
+    assert list(fl.TextLineDataset(path, "")) == ["Salted__ peanuts"]
