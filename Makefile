@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 PEERS := .venv-peers
-INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/*)
+INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/* formats/native/jpeg/*)
 
 .PHONY: example test check docs api api-frameworks golden fuzz bench soak wheel test-frameworks test-tensorflow clean
 

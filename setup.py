@@ -1,16 +1,28 @@
-"""Builds the C kernels. They are optional: without a compiler, their Python versions run instead."""
+"""Builds the C extensions. Both are optional: what cannot be built is done more slowly, with the same results."""
 
 from glob import glob
 
 from setuptools import Extension, setup
 
-kernels = Extension(
-    "feedline.formats._native",
-    sources=sorted(glob("formats/native/*.c")),
-    depends=sorted(glob("formats/native/*.h")),
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    py_limited_api=True,
-    optional=True,
-)
+# What the JPEG extension shares with the kernels.
+RENDERING = [f"formats/native/{name}.c" for name in ("colour", "render", "render_kernel", "resize")]
+
+
+def extension(name, sources, libraries=()):
+    return Extension(
+        f"feedline.formats.{name}",
+        sources=sorted(sources),
+        depends=sorted(glob("formats/native/**/*.h", recursive=True)),
+        libraries=list(libraries),
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        # Loops become vectors, and no multiplication is fused with an addition, which only some processors can do.
+        extra_compile_args=["-O3", "-fno-trapping-math", "-ffp-contract=off"],
+        py_limited_api=True,
+        optional=True,
+    )
+
+
+kernels = extension("_native", glob("formats/native/*.c"))
+jpeg = extension("_jpeg", glob("formats/native/jpeg/*.c") + RENDERING, ["jpeg"])
 # The C sources belong in the sdist alone.
-setup(ext_modules=[kernels], include_package_data=False, options={"bdist_wheel": {"py_limited_api": "cp311"}})
+setup(ext_modules=[kernels, jpeg], include_package_data=False, options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -1,7 +1,7 @@
 """Feedline: fast input pipelines for training loops, with exact resume from small checkpoints.
 
-The public API is the names in `__all__`, and those of the submodules `data_type`, `integrations`, `reader`,
-`testing`, `torch` and `train`. Everything else may change.
+The public API is the names in `__all__`, and those of the submodules `data_type`, `image`, `integrations`,
+`reader`, `testing`, `torch` and `train`. Everything else may change.
 """
 
 import ast

@@ -1,6 +1,7 @@
 # Every public name, once. Type checkers read this file, and so does `__init__.py`.
 
 from feedline import data_type as data_type
+from feedline import image as image
 from feedline import reader as reader
 from feedline import testing as testing
 from feedline import torch as torch
@@ -9,6 +10,7 @@ from feedline._dataset import Dataset as Dataset
 from feedline._dataset import group_by_window as group_by_window
 from feedline._feeder import DataFeeder as DataFeeder
 from feedline._files.columnar import ParquetDataset as ParquetDataset
+from feedline._files.images import ImageFolder as ImageFolder
 from feedline._files.infer_features import infer_features as infer_features
 from feedline._files.records import FixedLengthRecordDataset as FixedLengthRecordDataset
 from feedline._files.records import RecordDataset as RecordDataset
@@ -41,7 +43,7 @@ from feedline.formats.example.features import VarLenFeature as VarLenFeature
 from feedline.formats.example.parsing import parse_example as parse_example
 from feedline.formats.example.parsing import parse_single_example as parse_single_example
 from feedline.formats.example.sequences import parse_single_sequence_example as parse_single_sequence_example
-from feedline.formats.images import decode_image as decode_image
+from feedline.formats.images.decode import decode_image as decode_image
 from feedline.formats.raw import decode_raw as decode_raw
 from feedline.formats.tfrecord import TFRecordWriter as TFRecordWriter
 from feedline.iterators.checkpoints.merging import merge_states as merge_states

@@ -78,6 +78,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from feedline.formats.images.steps import Step
+
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -618,6 +620,50 @@ class Dataset(Described, Generic[T_co]):
         [[[1, 2], [3, 4]]]
         """
         return self._with(make_decode_raw(self._plan, dtype, shape))
+
+    def decode_images(
+        self,
+        *steps: Step,
+        key: str | int | None = "image",
+        masks: Sequence[str | int] = (),
+        boxes: Sequence[str | int] = (),
+        channels: int = 3,
+        seed: Count | None = None,
+        num_parallel_calls: Count | None = AUTOTUNE,
+        exif_orientation: bool = False,
+        max_pixels: int = 1 << 27,
+    ) -> Dataset[Any]:
+        """Decodes each element's picture and applies `steps` to it, in one pass outside the GIL.
+
+        Args:
+            steps: Those of `feedline.image`, in order. Without any, a picture is uint8, height x width x channels.
+            key: Where the picture's bytes are: a dict's key, a tuple's position, or None for the element itself.
+            masks: Fields, encoded or arrays, that get the same geometry by nearest neighbour, with their ids intact.
+            boxes: Fields of n x 4 numbers, `x0, y0, x1, y1` in pixels, that are moved and clipped. None is removed.
+            channels: 1 (grey), 2 (grey and alpha), 3 (RGB) or 4 (RGBA).
+            seed: Decides the random steps, as in `random_map`.
+            num_parallel_calls: The number of threads, or None to decode in the caller.
+            exif_orientation: Whether to turn each picture upright as its EXIF says, before the steps.
+            max_pixels: A larger picture is refused before it is decoded.
+
+        Returns:
+            The same elements, with arrays in those fields.
+
+        Raises:
+            DataLossError: While iterating, a picture is damaged. `ignore_errors` drops that element alone.
+            InvalidArgumentError: While iterating, a picture is too large, smaller than a crop, or unlike its mask.
+
+        >>> import io, PIL.Image
+        >>> from feedline.image import ChannelsFirst, RandomResizedCrop
+        >>> PIL.Image.new("RGB", (640, 480), "teal").save(file := io.BytesIO(), "JPEG")
+        >>> photos = fl.Dataset.from_sequence([{"image": file.getvalue()}] * 8)
+        >>> next(iter(photos.decode_images(RandomResizedCrop(224), ChannelsFirst(), seed=0).batch(8)))["image"].shape
+        (8, 3, 224, 224)
+        """
+        from feedline._operators.decode_images import make_decode_images
+
+        options = (key, masks, boxes), channels, exif_orientation, max_pixels, seed, num_parallel_calls
+        return self._then("decode_images", make_decode_images, steps, *options)
 
     def decode_csv(self, record_defaults: Sequence[Any], field_delim: str = ",") -> Dataset[Any]:
         """Parses each line of text as one CSV row. To read CSV files, `fl.CsvDataset` is simpler and quicker.

@@ -91,6 +91,7 @@ def _remarks(plan: Node, running: Node) -> Iterator[str]:
         elif isinstance(stage, Shard) and stage.num_shards > 1:
             read = "only those" if stage.input.random_access() else "all of them"
             yield f"This rank: keeps one in {stage.num_shards} of the elements of {stage.input.name}, and reads {read}."
+    yield from dict.fromkeys(remark for stage in _with_lanes(running) for remark in stage.remarks())
     if rank_among_lanes(plan):
         yield (
             "Checkpoints: this rank's state restores this rank. Merged with the rest, by fl.merge_states or a Saver, "

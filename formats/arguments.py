@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import operator
 from collections.abc import Callable
@@ -48,6 +49,14 @@ def check_columns(columns: Any) -> tuple[str, ...] | None:
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise InvalidArgumentError(f"columns must be None or a list of different names, not {columns!r}")
     return tuple(map(str, names))
+
+
+def dtype_among(dtype: Any, *allowed: type) -> np.dtype[Any]:
+    with contextlib.suppress(TypeError):
+        given: np.dtype[Any] = np.dtype(dtype)
+        if given in allowed:
+            return given
+    raise InvalidArgumentError(f"dtype must be {' or '.join(f'np.{one.__name__}' for one in allowed)}, not {dtype!r}")
 
 
 def checked_fill(fill: Any, dtype: np.dtype[Any], what: str) -> Any:

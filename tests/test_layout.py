@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = {"formats": "feedline.formats", "iterators": "feedline.iterators", "dataset": "feedline"}
 # Lowest first. "*" stands for the folder's modules that are not named.
 LAYERS = {
-    "formats": "errors arguments _native kernels columns pickling storage records example images * csv",
+    "formats": "errors arguments _native _jpeg kernels columns pickling storage records example images * csv",
     "iterators": "runtime plans checkpoints workers stages *",
     "dataset": (
         "_wording _operators _sources _explain _left_out _signatures _dataset _files _loader _profile reader * "

@@ -37,6 +37,15 @@ class Kind(IntEnum):
     TEXT = 4
 
 
+class Adjustment(IntEnum):
+    """What `render_image` can do to colours. The amount is a factor, or for HUE 255ths of a turn."""
+
+    BRIGHTNESS = 0
+    CONTRAST = 1
+    SATURATION = 2
+    HUE = 3
+
+
 class ColumnSpec(NamedTuple):
     """A feature for `parse_examples` to read. `default` is a serialized map entry that stands in for a missing one."""
 

@@ -29,6 +29,8 @@ from feedline.formats.kernels.codes import (
     mask_crc,
 )
 from feedline.formats.kernels.example_reader import MismatchError, column_values, read_example
+from feedline.formats.kernels.images import render_image as render_image
+from feedline.formats.kernels.images import render_image_portable as render_image_portable
 from feedline.formats.kernels.protobuf import MalformedError, varint
 from feedline.formats.kernels.tar_reader import usual_members
 
@@ -330,36 +332,6 @@ def mirror_image(image: NDArray[Any], out: NDArray[Any], /) -> None:
     if image.ndim != 3 or image.nbytes != out.nbytes or not image[:1].flags.c_contiguous:
         raise ValueError("the image's rows do not fit its target")
     out.reshape(-1).view(image.dtype).reshape(image.shape)[...] = image[:, ::-1]
-
-
-def resize_image(
-    image: NDArray[np.uint8], box: tuple[int, int, int, int], unit: int, out: NDArray[np.uint8], /
-) -> None:
-    """Fills `out` with the (top, left, height, width) `box` of `image`, by antialiased bilinear interpolation.
-
-    Both arrays are height x width x channels, with 1 to 4 channels. `box` counts in 1/`unit` of a pixel, up to 1/8.
-    """
-    if not (image.ndim == out.ndim == 3 and image.size and out.size and image.shape[2] == out.shape[2] <= 4):
-        raise ValueError("the output does not fit the image")
-    for axis in 0, 1:
-        start, length = box[axis::2]
-        if not (1 <= unit <= 8 and 0 <= start < start + length <= len(image) * unit):
-            raise ValueError("the box does not fit the image")
-        image = _blend_rows(image, start, length, unit, out.shape[axis]).swapaxes(0, 1)
-    out[...] = image
-
-
-def _blend_rows(image: NDArray[np.uint8], start: int, length: int, unit: int, outputs: int) -> NDArray[np.uint8]:
-    pixel = 2 * outputs * unit
-    reach, first, end = max(2 * length, pixel), start // unit, -(-(start + length) // unit)
-    blended = np.empty((outputs, *image.shape[1:]), np.uint8)
-    for row in range(outputs):
-        centre = 2 * outputs * start + (2 * row + 1) * length - pixel // 2
-        near = np.arange(max(first, (centre - reach) // pixel), min(end, (centre + reach) // pixel + 1))
-        sums = np.maximum(reach - abs(near * pixel - centre), 0).cumsum()
-        weights = np.diff((sums / sums[-1] * 16384 + 0.5).astype(np.int64), prepend=0)
-        blended[row] = np.tensordot(weights, image[near], 1) + 8192 >> 14
-    return blended
 
 
 def copy_cursor(cursor: Any, checksum: int, /) -> tuple[Any, int]:

@@ -59,7 +59,8 @@ INTERNAL bool collect_spans(const Py_buffer *data, const Py_buffer *starts, cons
     apply(put_rows) \
     apply(take_rows) \
     apply(join_integers) \
-    apply(resize_image) \
+    apply(render_image) \
+    apply(render_image_portable) \
     apply(mirror_image) \
     apply(copy_cursor) \
     apply(permute) \

@@ -1,44 +1,61 @@
 /* Resizing part of an image with a triangle filter, which widens when it shrinks so that nothing aliases.
 
    The sums are of integers, so all processors give the same pixels. */
-#include "kernels.h"
+#include "render.h"
 
-enum { WEIGHT_BITS = 14, WHOLE = 1 << WEIGHT_BITS, MAX_SIDE = 1 << 27, MAX_UNIT = 8, MAX_CHANNELS = 4 };
+enum { WEIGHT_BITS = 14, WHOLE = 1 << WEIGHT_BITS };
 /* Vector loops take this many taps at once, and read this many bytes for them. */
 enum { TAP_GROUP = 4, GROUP_BYTES = TAP_GROUP * MAX_CHANNELS };
 
-/* Output i is the sum over k < taps of weights[i * pitch + k] times input first + starts[i] + k. */
+/* Positions count in steps of 1 / (2 * scaled * unit) of an input pixel, which makes them all whole. */
 typedef struct {
-    size_t first, inputs, outputs, taps, pitch;
-    size_t *starts;
-    int16_t *weights;
-} Filter;
+    int64_t first, end, pixel, reach, taps;
+} Triangle;
 
-typedef struct {
-    const uint8_t *image;
-    uint8_t *out;
-    size_t stride, channels;
-    Filter down, across;
-    uint8_t *row; /* the first pass's result, with room for reads that go past its end */
-} Job;
+static Triangle triangle_of(const Axis *axis, int64_t unit) {
+    int64_t first = axis->start / unit, end = (axis->start + axis->length + unit - 1) / unit;
+    int64_t pixel = 2 * axis->scaled * unit, reach = 2 * axis->length > pixel ? 2 * axis->length : pixel;
+    int64_t taps = (2 * reach + pixel - 1) / pixel;
+    return (Triangle){first, end, pixel, reach, taps < end - first ? taps : end - first};
+}
 
-/* Positions count in steps of 1 / (2 * outputs * unit) of an input pixel, which makes them all whole. */
-static bool make_filter(Filter *filter, int64_t start, int64_t length, int64_t unit, int64_t outputs) {
-    int64_t first = start / unit, end = (start + length + unit - 1) / unit, pixel = 2 * outputs * unit;
-    int64_t reach = 2 * length > pixel ? 2 * length : pixel, taps = (2 * reach + pixel - 1) / pixel;
-    if (taps > end - first) taps = end - first;
-    int64_t pitch = (taps + TAP_GROUP - 1) / TAP_GROUP * TAP_GROUP;
-    *filter = (Filter){(size_t)first, (size_t)(end - first), (size_t)outputs, (size_t)taps, (size_t)pitch,
-                       malloc((size_t)outputs * sizeof(size_t)), calloc((size_t)(outputs * pitch), sizeof(int16_t))};
+static int64_t centre_of(const Axis *axis, const Triangle *triangle, int64_t output) {
+    return 2 * axis->scaled * axis->start + (2 * output + 1) * axis->length - triangle->pixel / 2;
+}
+
+static int64_t first_tap(const Triangle *triangle, int64_t centre) {
+    int64_t low = centre < triangle->reach ? 0 : (centre - triangle->reach) / triangle->pixel + 1;
+    int64_t highest = triangle->end - triangle->taps;
+    return low < triangle->first ? triangle->first : low > highest ? highest : low;
+}
+
+static bool only_copies(const Axis *axis, int64_t unit) { return unit == 1 && axis->scaled == axis->length; }
+
+Extent extent_of(const Axis *axis, long long unit) {
+    if (only_copies(axis, unit)) return (Extent){(size_t)(axis->start + axis->first), (size_t)axis->count};
+    Triangle triangle = triangle_of(axis, unit);
+    int64_t low = first_tap(&triangle, centre_of(axis, &triangle, axis->first));
+    int64_t high = first_tap(&triangle, centre_of(axis, &triangle, axis->first + axis->count - 1));
+    return (Extent){(size_t)low, (size_t)(high + triangle.taps - low)};
+}
+
+static bool make_filter(Filter *filter, const Axis *axis, int64_t unit) {
+    Extent extent = extent_of(axis, unit);
+    Triangle triangle = triangle_of(axis, unit);
+    int64_t taps = triangle.taps, pitch = (taps + TAP_GROUP - 1) / TAP_GROUP * TAP_GROUP, outputs = axis->count;
+    *filter = (Filter){.inputs = extent.count, .outputs = (size_t)outputs, .taps = (size_t)taps, .pitch = (size_t)pitch,
+                       .copies = only_copies(axis, unit), .flips = axis->flip};
+    if (filter->copies) return true;
+    filter->starts = malloc((size_t)outputs * sizeof(size_t));
+    filter->weights = calloc((size_t)(outputs * pitch), sizeof(int16_t));
     if (!filter->starts || !filter->weights) return false;
     for (int64_t i = 0; i < outputs; i++) {
-        int64_t centre = 2 * outputs * start + (2 * i + 1) * length - pixel / 2;
-        int64_t low = centre < reach ? 0 : (centre - reach) / pixel + 1, total = 0, sum = 0, given = 0;
-        low = low < first ? first : low > end - taps ? end - taps : low;
-        filter->starts[i] = (size_t)(low - first);
+        int64_t centre = centre_of(axis, &triangle, axis->first + (axis->flip ? outputs - 1 - i : i));
+        int64_t low = first_tap(&triangle, centre), total = 0, sum = 0, given = 0;
+        filter->starts[i] = (size_t)low - extent.first;
         for (int pass = 0; pass < 2; pass++) {
             for (int64_t k = 0; k < taps; k++) {
-                int64_t height = reach - llabs((low + k) * pixel - centre);
+                int64_t height = triangle.reach - llabs((low + k) * triangle.pixel - centre);
                 *(pass ? &sum : &total) += height > 0 ? height : 0;
                 if (!pass) continue;
                 /* Rounding the running sum makes the weights add up to exactly WHOLE. */
@@ -52,7 +69,7 @@ static bool make_filter(Filter *filter, int64_t start, int64_t length, int64_t u
 }
 
 /* The first pass: fills `job->row` from byte `x` on with a blend of the image's rows at `in`. */
-static void blend_rows(const Job *job, const uint8_t *in, const int16_t *weights, size_t x) {
+static void blend_rows(const Resizer *job, const uint8_t *in, const int16_t *weights, size_t x) {
     enum { PIECE = 256 };
     for (size_t size = job->across.inputs * job->channels; x < size; x += PIECE) {
         size_t count = size - x < PIECE ? size - x : PIECE;
@@ -67,7 +84,7 @@ static void blend_rows(const Job *job, const uint8_t *in, const int16_t *weights
 }
 
 /* The second pass: fills `out` from pixel `x` on with blends of the pixels of `job->row`. */
-static void blend_columns(const Job *job, uint8_t *restrict out, size_t x) {
+static void blend_columns(const Resizer *job, uint8_t *restrict out, size_t x) {
     size_t channels = job->channels, taps = job->across.taps;
     for (; x < job->across.outputs; x++) {
         const uint8_t *in = job->row + job->across.starts[x] * channels;
@@ -80,13 +97,15 @@ static void blend_columns(const Job *job, uint8_t *restrict out, size_t x) {
     }
 }
 
-#if defined(__GNUC__) && defined(__x86_64__)
-#include <immintrin.h>
+/* Takes the place of the second pass in a row that is flipped and not resized. */
+ALWAYS_INLINE void mirror_pixels(const uint8_t *in, uint8_t *restrict out, size_t width, size_t channels, size_t x) {
+    for (; x < width; x++) memcpy(out + x * channels, in + (width - 1 - x) * channels, channels);
+}
 
+#if defined(AVX2)
 /* The AVX2 passes do as much as fits their vectors, and return where the plain loops must go on. */
-#define AVX2 __attribute__((target("avx2")))
 
-AVX2 static size_t rows_by_avx2(const Job *job, const uint8_t *in, const int16_t *weights) {
+AVX2 static size_t rows_by_avx2(const Resizer *job, const uint8_t *in, const int16_t *weights) {
     size_t size = job->across.inputs * job->channels, taps = job->down.taps, stride = job->stride;
     if (size < 32) return 0;
     uint8_t *row = job->row;
@@ -113,7 +132,7 @@ AVX2 static size_t rows_by_avx2(const Job *job, const uint8_t *in, const int16_t
 }
 
 /* The sums of output pixel `x` in the lower half of a vector, and of the next in the upper half. */
-AVX2 ALWAYS_INLINE __m256i pixel_pair(const Job *job, size_t x, size_t channels, size_t pitch) {
+AVX2 ALWAYS_INLINE __m256i pixel_pair(const Resizer *job, size_t x, size_t channels, size_t pitch) {
     /* Shuffles that put each channel of two neighbouring pixels side by side, as 16-bit numbers. */
     __m256i near = _mm256_add_epi16(_mm256_set1_epi32((int32_t)(0x80008000u + (channels << 16))),
                                     _mm256_setr_epi16(0, 0, 1, 1, 2, 2, 3, 3, 0, 0, 1, 1, 2, 2, 3, 3));
@@ -135,7 +154,7 @@ AVX2 ALWAYS_INLINE __m256i pixel_pair(const Job *job, size_t x, size_t channels,
 }
 
 /* Four pixels at a time. Each step writes 16 bytes, and the next overwrites the spare ones. */
-AVX2 ALWAYS_INLINE size_t columns_of(Job job, uint8_t *restrict out, size_t channels, size_t pitch) {
+AVX2 ALWAYS_INLINE size_t columns_of(Resizer job, uint8_t *restrict out, size_t channels, size_t pitch) {
     /* After packing, the pixels lie four bytes apart, in the order 0, 2, 1, 3. */
     uint8_t order[16] = {0};
     for (size_t i = 0; i < 4; i++) {
@@ -152,69 +171,64 @@ AVX2 ALWAYS_INLINE size_t columns_of(Job job, uint8_t *restrict out, size_t chan
     return x;
 }
 
-AVX2 static size_t columns_by_avx2(const Job *job, uint8_t *out) {
+AVX2 static size_t columns_by_avx2(const Resizer *job, uint8_t *out) {
     /* Colour that shrinks by two at most is the usual case, and constants let its loops unroll. */
     if (job->channels == 3 && job->across.pitch == TAP_GROUP) return columns_of(*job, out, 3, TAP_GROUP);
     return columns_of(*job, out, job->channels, job->across.pitch);
 }
+
+/* Five pixels of three bytes at a time. The sixteenth byte is overwritten by the next step. */
+AVX2 static size_t mirror_by_avx2(const uint8_t *in, uint8_t *out, size_t width) {
+    uint8_t order[16] = {0};
+    for (size_t i = 0; i < 15; i++) order[i] = (uint8_t)(13 - i / 3 * 3 + i % 3);
+    __m128i backwards = _mm_loadu_si128((const __m128i *)order);
+    size_t x = 0;
+    for (const uint8_t *end = in + 3 * width; x + 5 < width; x += 5, end -= 15) {
+        __m128i pixels = _mm_loadu_si128((const __m128i *)(end - sizeof order));
+        _mm_storeu_si128((__m128i *)(out + 3 * x), _mm_shuffle_epi8(pixels, backwards));
+    }
+    return x;
+}
+
+#define DONE_BY(job, pass) ((job)->use_vectors ? (pass) : 0)
+#else
+#define DONE_BY(job, pass) 0
 #endif
 
-static void resize(const Job *job) {
-    for (size_t y = 0; y < job->down.outputs; y++) {
-        const uint8_t *in =
-            job->image + (job->down.first + job->down.starts[y]) * job->stride + job->across.first * job->channels;
-        const int16_t *weights = job->down.weights + y * job->down.pitch;
-        uint8_t *out = job->out + y * job->across.outputs * job->channels;
-#if defined(AVX2)
-        if (__builtin_cpu_supports("avx2")) {
-            blend_rows(job, in, weights, rows_by_avx2(job, in, weights));
-            blend_columns(job, out, columns_by_avx2(job, out));
-            continue;
-        }
-#endif
-        blend_rows(job, in, weights, 0);
-        blend_columns(job, out, 0);
+const uint8_t *resized_row(const Resizer *job, size_t y, uint8_t *room) {
+    const Filter *down = &job->down, *across = &job->across;
+    const uint8_t *row = job->row;
+    if (down->copies) {
+        row = job->corner + (down->flips ? down->outputs - 1 - y : y) * job->stride;
+    } else {
+        const uint8_t *in = job->corner + down->starts[y] * job->stride;
+        const int16_t *weights = down->weights + y * down->pitch;
+        blend_rows(job, in, weights, DONE_BY(job, rows_by_avx2(job, in, weights)));
     }
-}
-
-static bool is_image(const Py_buffer *buffer) {
-    return buffer->ndim == 3 && buffer->itemsize == 1 && buffer->len && buffer->shape[0] <= MAX_SIDE &&
-           buffer->shape[1] <= MAX_SIDE && buffer->shape[2] <= MAX_CHANNELS;
-}
-
-static bool lies_within(long long start, long long length, long long end) {
-    return start >= 0 && length > 0 && start < end && length <= end - start;
-}
-
-static PyObject *run(const Py_buffer *image, const long long *box, long long unit, const Py_buffer *out) {
-    if (!is_image(image) || !is_image(out) || image->shape[2] != out->shape[2] || unit < 1 || unit > MAX_UNIT ||
-        !lies_within(box[0], box[2], image->shape[0] * unit) || !lies_within(box[1], box[3], image->shape[1] * unit)) {
-        return PyErr_Format(PyExc_ValueError, "the box or the output does not fit the image");
+    if (!across->copies) {
+        if (down->copies) memcpy(job->row, row, across->inputs * job->channels);
+        blend_columns(job, room, DONE_BY(job, columns_by_avx2(job, room)));
+    } else if (!across->flips) {
+        return row;
+    } else if (job->channels == 3) {
+        mirror_pixels(row, room, across->outputs, 3, DONE_BY(job, mirror_by_avx2(row, room, across->outputs)));
+    } else if (job->channels == 1) {
+        mirror_pixels(row, room, across->outputs, 1, 0);
+    } else {
+        mirror_pixels(row, room, across->outputs, job->channels, 0);
     }
-    size_t channels = (size_t)image->shape[2];
-    Job job = {.image = image->buf, .out = out->buf, .channels = channels};
-    job.stride = (size_t)image->shape[1] * channels;
-    PyThreadState *thread = release_gil_for((size_t)(image->len + out->len));
-    bool ready = make_filter(&job.down, box[0], box[2], unit, out->shape[0]) &&
-                 make_filter(&job.across, box[1], box[3], unit, out->shape[1]) &&
-                 (job.row = calloc(job.across.inputs * channels + GROUP_BYTES, 1));
-    if (ready) resize(&job);
-    void *held[] = {job.down.starts, job.down.weights, job.across.starts, job.across.weights, job.row};
+    return room;
+}
+
+bool resizer_open(Resizer *job, const Rendering *rendering, const uint8_t *corner, size_t stride) {
+    *job = (Resizer){.corner = corner, .stride = stride, .channels = rendering->channels,
+                     .use_vectors = rendering->use_vectors};
+    return make_filter(&job->down, &rendering->down, rendering->unit) &&
+           make_filter(&job->across, &rendering->across, rendering->unit) &&
+           (job->row = calloc(job->across.inputs * job->channels + GROUP_BYTES, 1));
+}
+
+void resizer_close(Resizer *job) {
+    void *held[] = {job->down.starts, job->down.weights, job->across.starts, job->across.weights, job->row};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) free(held[i]);
-    regain_gil(thread);
-    return ready ? Py_NewRef(Py_None) : PyErr_NoMemory();
-}
-
-KERNEL(resize_image) {
-    PyObject *source, *target, *result = NULL;
-    long long box[4], unit;
-    if (!PyArg_ParseTuple(args, "O(LLLL)LO", &source, box, box + 1, box + 2, box + 3, &unit, &target)) return NULL;
-    Py_buffer image, out;
-    if (PyObject_GetBuffer(source, &image, PyBUF_C_CONTIGUOUS) < 0) return NULL;
-    if (PyObject_GetBuffer(target, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) == 0) {
-        result = run(&image, box, unit, &out);
-        PyBuffer_Release(&out);
-    }
-    PyBuffer_Release(&image);
-    return result;
 }

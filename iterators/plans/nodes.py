@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
@@ -101,6 +101,10 @@ class Node:
     def details(self) -> dict[str, Any]:
         """Other arguments, for people to read."""
         return {}
+
+    def remarks(self) -> Iterable[str]:
+        """What `explain` should say about how it runs here."""
+        return ()
 
     def content_key(self) -> str:
         """What else, beyond `settings`, makes a cache of this node's output stale."""

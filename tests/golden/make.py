@@ -23,6 +23,7 @@ from feedline.iterators.checkpoints.state import VERSION
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 import golden_cases as cases
 from megatron_writer import write_megatron
+from pictures import png
 from recordio_writer import chunk
 
 
@@ -40,6 +41,9 @@ def write_data(folder):
             writer.write(fl.encode_example({"n": n, "tokens": np.arange(n % 4 + 1)}))
     (folder / "records.recordio").write_bytes(b"".join(chunk([b"%d-%d" % (i, j) for j in range(4)]) for i in range(3)))
     write_megatron(folder / "tokens", [range(n, n + n % 4) for n in range(12)])
+    for number, name in enumerate(["cat/1.png", "cat/2.png", "dog/1.png"]):
+        (path := folder / "pictures" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(png(np.arange(48).reshape(6, 8, 1) * (number + 2), 8, 0))
     with gzip.GzipFile(folder / "samples.tar.gz", "wb", mtime=0) as file, tarfile.open(None, "w", file) as archive:
         for n in range(9):
             for field in ("cls", "txt"):

@@ -106,6 +106,15 @@ def text_lane(lane):
     return lane.share(fl.TextLineDataset("data/*.txt").shuffle_files(seed=1)).repeat(3).shuffle(3, seed=1)
 
 
+def pictures():
+    return fl.ImageFolder("data/pictures").repeat(4).shuffle(seed=1)
+
+
+def augmented(ds):
+    steps = fl.image.RandomResizedCrop(3), fl.image.RandomCrop(2), fl.image.RandomFlip(), fl.image.ColorJitter(0.3, 0.3)
+    return ds.decode_images(*steps, channels=1, seed=2).map(lambda row: row["image"].ravel())
+
+
 def joined():
     files = fl.train.string_input_producer("data/*.txt", num_epochs=2, seed=1)
     return fl.train.shuffle_batch_join([fl.TextLineDataset(files) for _ in range(2)], 2, 12, 4, seed=2)
@@ -153,6 +162,8 @@ DATASETS = {
     "map and prefetch": lambda: numbers().map(lambda x: -x, 2).prefetch(3),
     "vectorized map": lambda: numbers().map(np.negative, vectorized=True),
     "random_map": lambda: numbers().random_map(draw, seed=2),
+    "image folder": lambda: pictures().map(lambda row: row["label"]),
+    "decode_images": lambda: augmented(pictures()),
     "batch": lambda: numbers().batch(3),
     "unbatch": lambda: rows().unbatch(),
     "padded_batch": lambda: rows().padded_batch(3),

@@ -212,15 +212,39 @@ def _split_prefixed(rng: Random):
     return _exact(mutated(rng, data) if rng.random() < 0.5 else data), rng.choice([0, 20, 1 << 30, (1 << 64) - 1])
 
 
-def _resize_image(rng: Random):
-    shape, unit = (rng.randint(1, 40), rng.randint(1, 40), rng.choice([1, 2, 3, 3, 4, 5])), rng.choice([1, 1, 2, 8, 9])
-    image = np.frombuffer(rng.randbytes(shape[0] * shape[1] * shape[2]), np.uint8).reshape(shape)
-    top, left = (rng.randrange(side * unit) for side in shape[:2])
-    box = [top, left, rng.randint(1, shape[0] * unit - top), rng.randint(1, shape[1] * unit - left)]
-    if rng.random() < 0.1:
-        box[rng.randrange(4)] = rng.choice([0, *EXTREMES])
-    out = np.zeros((rng.randrange(12), rng.randrange(40), shape[2] if rng.random() < 0.95 else 1), np.uint8)
-    return image, tuple(box), unit, out
+def _axis(rng: Random, side: int):
+    start = rng.randrange(side)
+    length = rng.randint(1, side - start)
+    scaled = rng.choice([length, rng.randint(1, 60)])
+    first = rng.choice([0, rng.randrange(scaled)])
+    numbers = [start, length, scaled, first, rng.choice([scaled - first, rng.randint(1, scaled - first)])]
+    if rng.random() < 0.05:
+        numbers[rng.randrange(5)] = rng.choice([0, side, *EXTREMES])
+    return *numbers, rng.random() < 0.5
+
+
+def rendering(rng: Random, height: int, width: int, channels: int):
+    """The arguments of `render_image` after the image and its unit."""
+    down, across, channels_first = _axis(rng, height), _axis(rng, width), rng.random() < 0.5
+    kinds = [rng.randrange(4 + (rng.random() < 0.05)) for _ in range(rng.choice([0, 0, 0, 1, 2, 4, 4, 5]))]
+    amounts = [rng.uniform(-127, 127) if kind == 3 else rng.uniform(0, 2) for kind in kinds]
+    if amounts and rng.random() < 0.1:
+        amounts[0] = rng.choice([0.0, -1.0, 1e6, 1e30, float("nan")])
+    dtype = rng.choice([np.uint8, np.float16, np.float32])
+    magnitude = rng.choice([1, 1, 1, 1e-6, 1e-8, 300, 1e37, float("inf")])
+    affine = [(rng.uniform(-1, 1) * magnitude, rng.uniform(-1, 1) * magnitude) for _ in range(channels)]
+    shape = [min(max(down[4], 0), 200), min(max(across[4], 0), 200)]
+    shape.insert(0 if channels_first else 2, channels)
+    if rng.random() < 0.05:
+        shape[rng.randrange(3)] += 1
+    affine = affine[: 0 if (dtype is np.uint8) != (rng.random() < 0.03) else None]
+    return down, across, tuple(zip(kinds, amounts, strict=True)), tuple(affine), channels_first, np.zeros(shape, dtype)
+
+
+def _render_image(rng: Random):
+    height, width, channels = shape = rng.randint(1, 20), rng.randint(1, 70), rng.choice([1, 2, 3, 3, 3, 3, 4, 5])
+    image, unit = np.frombuffer(rng.randbytes(height * width * channels), np.uint8), rng.choice([1, 1, 1, 1, 2, 8, 9])
+    return image.reshape(shape), unit, *rendering(rng, height * unit, width * unit, channels)
 
 
 def _split_json_lines(rng: Random):
@@ -266,7 +290,8 @@ ARGUMENTS = {
     "frame_tfrecord": _bytes,
     "split_tfrecords": _split_tfrecords,
     "split_prefixed": _split_prefixed,
-    "resize_image": _resize_image,
+    "render_image": _render_image,
+    "render_image_portable": _render_image,
     "split_lines": lambda rng: (
         _exact(_text(rng, rng.randrange(20))),
         rng.choice([0, 5, 1 << 30]),

@@ -45,6 +45,7 @@ def run(pipeline, place=Place()):  # noqa: B008
         "vectorized": lambda: ((v * 3 + a) % 101 for v in x),
         "vectorized_in_batches": lambda: ((v * 3 + a) % 101 for v in x),
         "random_map": lambda: _random_map(pipeline, x, place),
+        "decode_images": lambda: _decode_images(pipeline, x, place),
         "ignore_errors": lambda: (v for v in x if v % a),
         "reuse": lambda: x,
         "filter": lambda: (v for v in x if v % a),
@@ -316,6 +317,14 @@ def _random_map(pipeline, values, place):
         yield value + _drawn(key, label(position))
 
 
+def _decode_images(pipeline, values, place):
+    label, hidden = _labels(pipeline[1])
+    key = place.key(pipeline[2], "decode_images", _alike(pipeline, ["decode_images"], 2), hidden)
+    for position, value in enumerate(values):
+        # The second of two draws picks one of eight columns.
+        yield value % 200 + (draw(key, 2 * label(position) + 1) >> 61)
+
+
 def _drawn(key, label):
     words = _Words([draw(key, 4 * label + word) for word in range(4)])
     return int(np.random.Generator(np.random.PCG64(words)).integers(50))
@@ -329,6 +338,7 @@ def _labels(pipeline):
         "vectorized",
         "vectorized_in_batches",
         "random_map",
+        "decode_images",
         "ignore_errors",
         "prefetch",
         "take",

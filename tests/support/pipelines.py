@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
+from pictures import png
 from reuse import LENGTHS, WAYS, reusing, write_on_this_thread
 
 import feedline as fl
@@ -49,6 +50,11 @@ def tokens(x):
 
 def size_of(x):
     return int(x) % 4
+
+
+def ramp(x):
+    """A picture of eight pixels in a row, which count up from `x % 200`."""
+    return png(np.arange(8).reshape(1, 8, 1) + int(x) % 200, 8, 0)
 
 
 def fail_on_multiples(k):
@@ -90,6 +96,11 @@ def _build(pipeline, folder, workers):
         "vectorized": lambda: ds.map(lambda x: (x * 3 + a) % 101, workers, vectorized=True),
         "vectorized_in_batches": lambda: ds.map(lambda x: (x * 3 + a) % 101, workers, vectorized=True, batch_size=b),
         "random_map": lambda: ds.random_map(lambda x, rng: x + int(rng.integers(50)), a, workers),
+        "decode_images": lambda: (
+            ds.map(ramp)
+            .decode_images(fl.image.RandomCrop(1), key=None, channels=1, seed=a, num_parallel_calls=workers)
+            .map(lambda pixel: pixel.item())
+        ),
         "ignore_errors": lambda: ds.map(fail_on_multiples(a), workers).ignore_errors(),
         "reuse": lambda: ds.map(partial(write_on_this_thread, a, b, c)).map(reusing(a, b)[1]),
         "filter": lambda: ds.filter(lambda x: x % a),
@@ -169,6 +180,12 @@ def _source(name, folder, length, *args):
         if not path.exists():
             np.arange(length + 1, dtype=np.int64).tofile(path)
         return fl.TokenDataset(path, 2, dtype=np.int64, stride=1).map(lambda window: window[0])
+    if name == "image_folder":
+        root = folder / f"pictures-{length}"
+        for value in range(0 if root.exists() else length + 1):
+            (root / str(value // 10)).mkdir(parents=True, exist_ok=True)
+            (root / str(value // 10) / f"{value % 10}.png").write_bytes(b"%d" % (value % 10))
+        return fl.ImageFolder(root).map(lambda row: 10 * row["label"] + int(row["image"])).take(length)
     sources = {
         "range": lambda: D.range(length),
         "counter": lambda: D.counter().take(length),
@@ -182,8 +199,9 @@ def _source(name, folder, length, *args):
 def indexable(pipeline):
     name, source, *args = pipeline
     if source is None:
-        return name in ("range", "counter", "slices", "sequence", "token_file")
+        return name in ("range", "counter", "slices", "sequence", "token_file", "image_folder")
     keeps = ("map", "vectorized", "random_map", "take", "skip", "shard", "permute", "repeat", "forever", "prefetch")
+    keeps += ("decode_images",)
     others = all(indexable(arg) for arg in args if isinstance(arg, tuple))
     return (
         name in (*keeps, "split", "enumerate", "batch", "padded_batch", "concatenate", "zip", "vectorized_in_batches")
@@ -205,7 +223,7 @@ kinds = st.sampled_from(["plain", "mapped", "shuffled", "refilled"])
 
 sources = st.one_of(
     st.tuples(st.sampled_from(["range", "counter", "slices", "sequence", "generator"]), st.none(), st.integers(0, 40)),
-    st.tuples(st.just("token_file"), st.none(), st.integers(0, 40)),
+    st.tuples(st.sampled_from(["token_file", "image_folder"]), st.none(), st.integers(0, 40)),
     st.tuples(st.just("files"), st.none(), st.integers(0, 40), st.integers(1, 3), st.sampled_from([None, 2]), flag),
 )
 
@@ -214,6 +232,7 @@ ARGUMENTS = {
     "vectorized": (small,),
     "vectorized_in_batches": (small, size),
     "random_map": (seed,),
+    "decode_images": (seed,),
     "ignore_errors": (st.integers(2, 5),),
     "reuse": (st.sampled_from(list(WAYS)), st.sampled_from(LENGTHS), size),
     "filter": (st.integers(2, 4),),

@@ -11,6 +11,7 @@ import feedline as fl
 MODULES = [
     "feedline",
     "feedline.data_type",
+    "feedline.image",
     "feedline.integrations",
     "feedline.reader",
     "feedline.reader.creator",

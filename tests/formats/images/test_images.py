@@ -10,36 +10,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pictures import by_pillow, distance, encoded, picture
 from PIL import Image
 
 import feedline as fl
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 FORMATS = ["JPEG", "PNG", "GIF", "BMP", "WEBP"]
-
-
-def picture(height=45, width=61, mode="RGB", grain=8):
-    coarse = np.random.default_rng(0).integers(0, 256, (height // grain + 1, width // grain + 1, 4), np.uint8)
-    image = Image.merge("RGBA", [Image.fromarray(plane).resize((width, height)) for plane in coarse.transpose(2, 0, 1)])
-    return image.convert(mode) if "A" in mode else image.convert("RGB").convert(mode)
-
-
-def encoded(image, kind, **options):
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
-
-
-def by_pillow(data, *modes):
-    image = Image.open(io.BytesIO(data))
-    for mode in modes:
-        image = image.convert(mode)
-    return np.atleast_3d(image)
-
-
-def distance(first, second):
-    assert first.shape == second.shape
-    return np.abs(first.astype(int) - second)
 
 
 @pytest.mark.parametrize(
