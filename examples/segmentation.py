@@ -23,7 +23,7 @@ FOR_THE_MODEL = Normalize(mean=0.5, std=0.25), ChannelsFirst()
 
 
 def write_pictures(folder):
-    """A red and a blue patch on grey. Their ids, 5 and 20, would blend into others if a mask were resized carelessly."""
+    """A red and a blue patch on grey. Their ids, 5 and 20, would blend into others in a bilinear resize."""
     rng, colours = np.random.default_rng(0), np.full((CLASSES, 3), 100)
     colours[[5, 20]] = (200, 30, 30), (30, 30, 200)
     Path(folder, "images").mkdir()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from feedline._cli.files import DataFile, add_file_arguments, count, data_file, file_entry, paths_of
 from feedline._cli.formats import FORMATS
 from feedline._cli.output import Console
+from feedline._cli.pictures import are_pictures, inspect_pictures
 from feedline._cli.schemas import Contents, code_for, contents_of
 from feedline._wording import counted, table
 from feedline.formats.storage.files import file_size, path_text
@@ -29,6 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, output: Console) -> None:
     paths = paths_of(arguments)
+    if arguments.format is None and arguments.record_bytes is None and are_pictures(paths):
+        inspect_pictures(arguments.files, paths, arguments.sample or None, output)
+        return
     groups: dict[Any, list[_Inspected]] = {}
     for path in paths:
         with file_entry(path, output) as entry:

@@ -1,4 +1,4 @@
-"""Builds the C kernels with AddressSanitizer and UBSan, and compares them with the Python ones on random calls.
+"""Builds the C extensions with AddressSanitizer and UBSan, and compares them with the Python ones on random calls.
 
 A finding names a kernel and a seed; `--kernel NAME --seed N` starts from that call again. Keep its input as a test.
 """
@@ -14,18 +14,29 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LIBRARY = ROOT / "build" / "fuzz" / "_native.abi3.so"
-LAST_CALL = LIBRARY.with_name("last-call.txt")
+SOURCES, BUILT = ROOT / "formats" / "native", ROOT / "build" / "fuzz"
+LAST_CALL = BUILT / "last-call.txt"
 COMPILER = os.environ.get("CC", "gcc")
 
 
 def build() -> None:
-    LIBRARY.parent.mkdir(parents=True, exist_ok=True)
-    flags = "-shared -fPIC -g -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all"
+    BUILT.mkdir(parents=True, exist_ok=True)
+    flags = "-shared -fPIC -g -O1 -ffp-contract=off -fno-omit-frame-pointer "
+    flags += "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
     warnings = "-Wall -Wextra -Wno-unused-parameter -Werror"
     python = ["-DPy_LIMITED_API=0x030B0000", "-isystem", sysconfig.get_path("include")]
-    sources = sorted((ROOT / "formats" / "native").glob("*.c"))
-    subprocess.run([COMPILER, *flags.split(), *warnings.split(), *python, *sources, "-o", LIBRARY], check=True)
+    command = [COMPILER, *flags.split(), *warnings.split(), *python]
+    subprocess.run([*command, "-c", *sorted(SOURCES.glob("*.c"))], cwd=BUILT, check=True)
+    objects = [BUILT / f"{path.stem}.o" for path in sorted(SOURCES.glob("*.c"))]
+    subprocess.run([*command, *objects, "-o", BUILT / "_native.abi3.so"], check=True)
+    jpeg = [*sorted(SOURCES.glob("jpeg/*.c")), *objects, "-ljpeg"]
+    subprocess.run([*command, *jpeg, "-o", BUILT / "_jpeg.abi3.so"], check=True)
+
+
+def load(name: str):
+    spec = importlib.util.spec_from_file_location(name, BUILT / f"{name}.abi3.so")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
 
 
 def run_sanitized() -> int:
@@ -42,17 +53,20 @@ def run_sanitized() -> int:
 
 def fuzz(seconds: float, first_seed: int, kernel: str | None) -> None:
     sys.path.insert(0, str(ROOT / "tests" / "support"))
+    import jpeg_cases
     import kernel_cases
 
-    spec = importlib.util.spec_from_file_location("_native", LIBRARY)
-    native = importlib.util.module_from_spec(spec)
-    # The Example parser has the most paths by far.
-    names = [kernel] if kernel else [*kernel_cases.ARGUMENTS, *["parse_examples"] * 5]
+    native, jpeg = load("_native"), load("_jpeg")
+    # The Example parser and the JPEG extension have the most paths by far.
+    names = [kernel] if kernel else [*kernel_cases.ARGUMENTS, *["parse_examples"] * 5, *["render_jpegs"] * 3]
     deadline = time.monotonic() + seconds
     with LAST_CALL.open("wb", buffering=0) as last_call:
         for seed, name in enumerate(itertools.cycle(names), first_seed):
             os.pwrite(last_call.fileno(), f"--kernel {name} --seed {seed}".ljust(80).encode(), 0)
-            kernel_cases.compare(native, name, seed)
+            if name == "render_jpegs":
+                jpeg_cases.compare(jpeg, seed)
+            else:
+                kernel_cases.compare(native, name, seed)
             if time.monotonic() > deadline:
                 break
     print(f"{seed - first_seed + 1:,} calls from seed {first_seed}: no findings")

@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 
+import jpeg_cases
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -155,6 +156,12 @@ def test_the_extension_takes_every_ordinary_jpeg(kind):
     axis = 8, 40, 10, 0, 10, False
     call = JPEGS[kind], 2, axis, axis, (), (), False, np.empty((10, 10, 3), np.uint8)
     assert decoder.render_jpegs(call, call) == [kind != "cmyk"] * 2
+
+
+def test_the_extension_survives_random_calls_in_silence(capfd):
+    decoder = jpeg.partial_decoder() or pytest.skip("the extension is not in use")
+    assert 50 < sum(jpeg_cases.compare(decoder, seed) for seed in range(500)) < 450
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6])
