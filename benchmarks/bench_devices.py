@@ -46,6 +46,16 @@ def under_jax(pipeline):
     return over_prefetch(batches_of(pipeline), to_device())
 
 
+def jax_over_its_own_copy():
+    """Every JAX loop pays for this copy somewhere."""
+    import jax
+
+    from feedline.integrations.jax import to_device
+
+    batches = batches_of("pictures")
+    return rate_over(batches.apply(to_device()).__iter__, batches.map(jax.device_put).prefetch(2).__iter__)
+
+
 def over_prefetch(batches, to_device):
     """`to_device` takes the place of a pipeline's last `prefetch`."""
     return rate_over(batches.apply(to_device).__iter__, batches.prefetch(2).__iter__)
@@ -69,7 +79,7 @@ def under_keras(pipeline):
     data = dataset(batches)
     read_epoch = data.get_jax_iterator
 
-    def timed_epoch(super_batch):
+    def timed_epoch(super_batch=None):
         ratios.append(seconds(batches.__iter__) / seconds(read_epoch))
         return iter(batches.take(1))
 
@@ -102,6 +112,7 @@ BENCHMARKS = [
         for name, measure in (("torch", under_torch), ("jax", under_jax), ("keras", under_keras))
         for pipeline, (_, bar) in PIPELINES.items()
     ),
+    Bound("jax_over_its_own_copy", jax_over_its_own_copy, unit="x"),
     *(
         Bound(f"huggingface_{kind}", partial(huggingface, kind), at_least=2.0, unit=" of its own")
         for kind in ("numbers", "tokens", "text")

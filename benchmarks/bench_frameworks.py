@@ -62,7 +62,7 @@ def under_lightning(ds):
             self.ratio = over_bare(ds, lambda: self.trainer.fit_loop._data_fetcher)
 
     model, quiet = Idle(), dict.fromkeys(("logger", "enable_progress_bar", "enable_checkpointing"), False)
-    lightning.Trainer(accelerator="cpu", max_steps=1, **quiet).fit(model, DataModule(ds, batch_size=BATCH))
+    lightning.Trainer(accelerator="cpu", max_epochs=1, **quiet).fit(model, DataModule(ds, batch_size=BATCH))
     return model.ratio
 
 
