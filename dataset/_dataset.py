@@ -19,6 +19,7 @@ from feedline._operators.concatenate import make_concatenate
 from feedline._operators.decode import make_decode_raw, make_parse_example
 from feedline._operators.enumerate import make_enumerate
 from feedline._operators.epoch import EpochShift
+from feedline._operators.fill_missing import make_fill_missing
 from feedline._operators.filter import Filter
 from feedline._operators.full_shuffle import make_shuffle
 from feedline._operators.grouping import make_group_by_window
@@ -38,10 +39,12 @@ from feedline._operators.sample_and_choose import Choose, make_sample
 from feedline._operators.scan import Scan
 from feedline._operators.shard import make_shard
 from feedline._operators.skip import make_skip
+from feedline._operators.sliding_window import make_sliding_window
 from feedline._operators.split import intervals_of, make_split
 from feedline._operators.take import TakeWhile, make_take
 from feedline._operators.unbatch import Unbatch
 from feedline._operators.unique import Unique
+from feedline._operators.vectorized_filter import VectorizedFilter
 from feedline._operators.window import make_window
 from feedline._operators.zip import Zip
 from feedline._signatures import Count, ExecutorName, MapOptions, SupportsIndexing, TuningOptions, WorkerOptions
@@ -685,6 +688,29 @@ class Dataset(Described, Generic[T_co]):
 
         return self._with(make_decode_csv(self._plan, record_defaults, field_delim))
 
+    def fill_missing(self, values: Any = None) -> Dataset[T_co]:
+        """Replaces each None with a value of its column's type, so that every batch has the same dtypes.
+
+        Unless `values` says otherwise, floats get NaN, times NaT, text `""` and lists no items. A missing struct has
+        each of its fields filled.
+
+        Args:
+            values: A dict by column name, nested for structs, or one value for every column. For a column of lists, a
+                list replaces a missing list, and a single value replaces missing items. None keeps a column's gaps.
+
+        Returns:
+            A dataset of the same elements, with their gaps filled.
+
+        Raises:
+            InvalidArgumentError: While reading: a column of integers or bools has a gap and no value, a value does not
+                fit its column, or `values` names a column that does not exist.
+
+        >>> rows = fl.Dataset.from_sequence([{"age": 31, "height": None}, {"age": None, "height": 1.7}])
+        >>> list(rows.fill_missing({"age": -1}))
+        [{'age': 31, 'height': nan}, {'age': -1, 'height': 1.7}]
+        """
+        return self._with(make_fill_missing(self._plan, values))
+
     def enumerate(self, start: Count = 0, *, name: str | None = None) -> Dataset[tuple[np.int64, T_co]]:
         """Numbers the elements.
 
@@ -1002,6 +1028,25 @@ class Dataset(Described, Generic[T_co]):
         """
         return self._then("window", make_window, size, shift, stride, drop_remainder, _dataset)
 
+    def sliding_window(self, size: Count, shift: Count = 1) -> Dataset[Any]:
+        """Stacks each run of neighbouring elements into arrays, as for a time series.
+
+        Args:
+            size: How many elements make a window. Elements at the end that do not fill one are left out.
+            shift: How far each window starts after the one before.
+
+        Returns:
+            A dataset of windows, which have the elements' structure and a new first axis of `size` on every leaf. It
+            is indexable if this dataset is.
+
+        Raises:
+            InvalidArgumentError: `size` or `shift` is less than 1. While reading: a window's elements differ in shape.
+
+        >>> [window.tolist() for window in fl.Dataset.range(5).sliding_window(3)]
+        [[0, 1, 2], [1, 2, 3], [2, 3, 4]]
+        """
+        return self._then("sliding_window", make_sliding_window, size, shift)
+
     def group_by_window(
         self,
         key_func: Callable[..., Any],
@@ -1191,10 +1236,28 @@ class Dataset(Described, Generic[T_co]):
         warn_if_shards_go_uneven(self._plan, "take_while")
         return self._with(TakeWhile(self._plan, function("predicate", predicate)))
 
-    def filter(self, predicate: Callable[..., Any], *, name: str | None = None) -> Dataset[T_co]:
-        """The elements for which `predicate` is true."""
+    def filter(
+        self, predicate: Callable[..., Any], *, vectorized: bool = False, name: str | None = None
+    ) -> Dataset[T_co]:
+        """Keeps the elements for which a function is true.
+
+        Args:
+            predicate: Takes an element, and says whether to keep it. A plain tuple is unpacked into its arguments.
+            vectorized: Whether `predicate` takes a batch of any size instead, and returns one bool for each row. It
+                must judge each row alone. In that batch, lists that may vary in length are a `Ragged`, and a column
+                with a missing value is an object array that holds None.
+
+        Returns:
+            A dataset of the elements that are kept, in their order.
+
+        >>> [int(x) for x in fl.Dataset.range(6).filter(lambda x: x % 2 == 0)]
+        [0, 2, 4]
+        >>> rows = fl.Dataset.from_tensor_slices({"word": ["a", "b", "c"], "score": [0.9, 0.2, 0.7]})
+        >>> [row["word"] for row in rows.filter(lambda batch: batch["score"] > 0.5, vectorized=True)]
+        ['a', 'c']
+        """
         warn_if_shards_go_uneven(self._plan, "filter")
-        return self._with(Filter(self._plan, function("predicate", predicate)))
+        return self._with((VectorizedFilter if vectorized else Filter)(self._plan, function("predicate", predicate)))
 
     def unique(self, *, name: str | None = None) -> Dataset[T_co]:
         """Leaves out repeated elements. Memory and checkpoints hold every different element seen so far.

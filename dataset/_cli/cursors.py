@@ -127,7 +127,7 @@ class _Follower:
             return MixCursor(*cursor).position
         if name == "pack":
             return _ceiling(ExpandingCursor(*cursor).position, settings["length"] if settings.get("split", True) else 1)
-        if name == "window":
+        if name in ("window", "sliding_window"):
             start = self._anchor(before, WindowCursor(*cursor).anchor)
             return None if start is None else start // int(settings["shift"]) + 1
         if name.endswith("Dataset") or name in ("interleave", "flat_map"):

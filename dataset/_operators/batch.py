@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
+from feedline._operators.order_checks import warn
 from feedline.formats.arguments import integer
 from feedline.formats.columns.batching import LeafBatcher, dense_batches, make_batches, ragged_batches
-from feedline.formats.columns.blocks import Block, ListBlock, Rows
+from feedline.formats.columns.blocks import ArrayBlock, Block, ListBlock, Rows, StringBlock
 from feedline.formats.columns.failures import first_failures, on_good_rows
 from feedline.formats.columns.padding import Padding, refuse_misspelt_keys
 from feedline.formats.columns.ragged import Ragged
-from feedline.formats.columns.trees import Path, leaves, map_leaves, with_leaves
+from feedline.formats.columns.trees import Path, describe_path, leaves, map_leaves, with_leaves
 from feedline.iterators.plans.context import Context
+from feedline.iterators.plans.kinds import is_impure
 from feedline.iterators.plans.nodes import INFINITE, Gather, Node, Operator, RandomAccess, node
 from feedline.iterators.plans.specs import TensorSpec, with_first_axis
 from feedline.iterators.probing import declared_spec
@@ -90,10 +93,47 @@ def _rows_of_batches(numbers: Rows, stride: int, size: int) -> Rows:
 
 def batches_of(block: Block, size: int, batcher: LeafBatcher, source: Node) -> list[Any]:
     """`make_batches` for elements of `source`, with what needs more than one leaf to see."""
-    batches = make_batches(block, size, _typing_empty_lists(batcher, source))
+    leaf_batcher = _warning_of_gaps(_typing_empty_lists(batcher, source), source, from_file=block.origins is not None)
+    batches = make_batches(block, size, leaf_batcher)
     if isinstance(batcher, Padding):
         refuse_misspelt_keys(batcher.values, batches[0], ())
     return batches
+
+
+_warned: WeakSet[Node] = WeakSet()
+
+
+def _warning_of_gaps(batcher: LeafBatcher, source: Node, *, from_file: bool) -> LeafBatcher:
+    """Warns, once for `source`, when missing values make an object array of a table's numbers."""
+
+    def batches(block: Block, size: int, path: Path) -> list[Any]:
+        made = batcher(block, size, path)
+        if (type(block) is ArrayBlock and not block.array.dtype.hasobject) or isinstance(block, StringBlock):
+            return made
+        if not (from_file or any(isinstance(key, str) for key in path)) or source in _warned:
+            return made
+        if any(_lost_its_dtype(batch, source, path) for batch in made):
+            warn(
+                f"{describe_path(path)} has missing values (None), so the batches that hold one have the dtype object, "
+                "which a model cannot use, and its dtype may change from batch to batch. Call fill_missing() before "
+                "batching, with a value for each column of integers or bools."
+            )
+            _warned.add(source)
+        return made
+
+    return batches
+
+
+def _lost_its_dtype(batch: Any, source: Node, path: Path) -> bool:
+    while isinstance(batch, Ragged):
+        batch = batch.values
+    if batch.dtype != object or not batch.size or isinstance(batch.flat[0], str | bytes):
+        return False
+    kinds = set(map(type, batch.flat))
+    if kinds == {type(None)}:
+        spec = None if is_impure(source) else dict(leaves(declared_spec(source))).get(path)
+        return spec is None or isinstance(spec.dtype, np.dtype)
+    return type(None) in kinds and all(issubclass(kind, int | float | np.generic | None) for kind in kinds)
 
 
 def _typing_empty_lists(batcher: LeafBatcher, source: Node) -> LeafBatcher:

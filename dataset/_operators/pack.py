@@ -26,7 +26,7 @@ from feedline.formats.columns.blocks import (
     tree_block,
 )
 from feedline.formats.columns.ragged import Ragged
-from feedline.formats.columns.stacking import as_array, stack, types_of
+from feedline.formats.columns.stacking import FILL_FIRST, as_array, stack, types_of
 from feedline.formats.columns.trees import leaves
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
@@ -221,6 +221,7 @@ def _flattened(key: Any, column: Block) -> tuple[Block, Array]:
         if rank != 1 or dtype.kind not in "biuf":
             raise InvalidArgumentError(
                 f"pack takes 1-D sequences of numbers, but {key!r} has rank {rank} and dtype {dtype}"
+                + (f".{FILL_FIRST}" if any(item is None for array in arrays for item in array.flat) else "")
             )
     lengths, filled = np.array(list(map(len, arrays))), [array for array in arrays if len(array)] or arrays[:1]
     return ArrayBlock(np.concatenate(filled)) if len(kinds) < 2 else concatenate(list(map(ArrayBlock, filled))), lengths

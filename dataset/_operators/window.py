@@ -1,4 +1,4 @@
-"""`window`."""
+"""`window`, and the stream that it shares with `sliding_window`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from feedline.formats.arguments import integer
 from feedline.formats.columns.batching import split_keys
-from feedline.formats.columns.blocks import Block, ListBlock, concatenate
+from feedline.formats.columns.blocks import Block, ListBlock, concatenate, join_results
+from feedline.formats.columns.failures import until_failure
 from feedline.formats.columns.trees import map_leaves
 from feedline.formats.columns.unbatching import as_kept
 from feedline.iterators.plans.context import Context
@@ -22,24 +23,17 @@ from feedline.iterators.stages.in_memory import InMemory
 
 
 @node
-class Window(Operator):
+class Windows(Operator):
+    """What `window` and `sliding_window` share."""
+
     size: int
     shift: int
     stride: int
     drop_remainder: bool
-    as_dataset: Callable[[Node], Any]
-
-    name = "window"
 
     @property
     def span(self) -> int:
         return (self.size - 1) * self.stride + 1
-
-    def settings(self) -> dict[str, Any]:
-        return {"size": self.size, "shift": self.shift, "stride": self.stride, "drop_remainder": self.drop_remainder}
-
-    def spec(self) -> Any:
-        return map_leaves(lambda _: TensorSpec((), object), self.input.spec())
 
     def cardinality(self) -> int:
         count = self.input.cardinality()
@@ -52,12 +46,34 @@ class Window(Operator):
     def open(self, context: Context, cursor: Cursor) -> Stream:
         return _Windowing(context, self, cursor)
 
-    def datasets_of(self, window: Block) -> Any:
+    def cut(self, rows: Block, count: int) -> Block:
+        """The first `count` windows of `rows`."""
+        raise NotImplementedError
+
+
+@node
+class Window(Windows):
+    as_dataset: Callable[[Node], Any]
+
+    name = "window"
+
+    def settings(self) -> dict[str, Any]:
+        return {"size": self.size, "shift": self.shift, "stride": self.stride, "drop_remainder": self.drop_remainder}
+
+    def spec(self) -> Any:
+        return map_leaves(lambda _: TensorSpec((), object), self.input.spec())
+
+    def cut(self, rows: Block, count: int) -> Block:
+        starts = range(0, count * self.shift, self.shift)
+        windows = (rows.take(np.arange(start, min(start + self.span, len(rows)), self.stride)) for start in starts)
+        return ListBlock(list(map(self._datasets_of, windows)))
+
+    def _datasets_of(self, window: Block) -> Any:
         """A dataset for each leaf of the elements."""
         parts = split_keys(window)
         if parts is None:
             return self.as_dataset(InMemory(as_kept(window)))
-        return parts[0].build(map(self.datasets_of, parts[1]))
+        return parts[0].build(map(self._datasets_of, parts[1]))
 
 
 class WindowCursor(NamedTuple):
@@ -66,7 +82,7 @@ class WindowCursor(NamedTuple):
 
 
 class _Windowing(Stream):
-    def __init__(self, context: Context, stage: Window, cursor: Cursor) -> None:
+    def __init__(self, context: Context, stage: Windows, cursor: Cursor) -> None:
         anchor = WindowCursor(*cursor or ()).anchor
         upstream = context.revised(refill=None).open(stage.input, anchor)
         if cursor is not None:
@@ -90,18 +106,21 @@ class _Windowing(Stream):
         count = min(limit, stage.windows_in(reader.position - first, ended=available < needed))
         if not count:
             return None
-        held, windows = concatenate(self._held).resolve(), []
-        for start in range(0, count * stage.shift, stage.shift):
-            window = held.take(np.arange(start, min(start + stage.span, len(held)), stage.stride))
-            try:
-                windows.append(stage.datasets_of(window))
-            except Exception as error:
-                if not windows:
-                    raise
-                self._fail_next(error)
-                break
+        held = (joined := concatenate(self._held)).resolve()
+
+        def cut(start: int, stop: int) -> Block:
+            return stage.cut(held.slice(start * stage.shift, (stop - 1) * stage.shift + stage.span), stop - start)
+
+        pieces, error = until_failure(cut, 0, count)
+        block = join_results(pieces)
+        if error is not None:
+            origin = f", which starts at {place}" if (place := joined.origin(len(block) * stage.shift)) else ""
+            error.add_note(f"while running {stage.name}() on window {self.position + len(block)}{origin}")
+            if not pieces:
+                raise error
+            self._fail_next(error)
         self._held = [held.slice(count * stage.shift, len(held))] if count * stage.shift < len(held) else []
-        block, trail = ListBlock(windows), self._trail.since(first)
+        trail = self._trail.since(first)
         self._pacer.finish(block, count * stage.size * held.nbytes() // len(held))
         return block, lambda position: WindowCursor(trail((position - 1) * stage.shift))
 

@@ -23,6 +23,7 @@ from feedline.formats.columns.blocks import (
 from feedline.formats.columns.nullable import NullableBlock
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.stacking import (
+    FILL_FIRST,
     as_array,
     as_torch_batch,
     check_leaves,
@@ -51,7 +52,12 @@ def make_batches(block: Block, size: int, batch_leaves: LeafBatcher, path: Path 
         block = ListBlock(block.elements())
     parts = split_keys(block, path)
     if parts is None:
-        return batch_leaves(block, size, path)
+        try:
+            return batch_leaves(block, size, path)
+        except InvalidArgumentError as error:
+            if FILL_FIRST not in str(error) and any(value is None for value in block.slice(0, size).elements()):
+                error.args = (f"{str(error).removesuffix('.')}.{FILL_FIRST}",)
+            raise
     branch, children = parts
     if not children:
         return [branch.build(()) for _ in range(0, len(block), size)]
@@ -73,6 +79,8 @@ def split_keys(block: Block, path: Path = ()) -> tuple[Branch, list[Block]] | No
 
 
 def _python_items(block: Block) -> list[Any] | None:
+    if type(block) is ArrayBlock and not block.array.dtype.hasobject:
+        return None
     held = block.source if isinstance(block, Selection) else block
     if isinstance(held, ListBlock):
         return held.items if type(block) is ListBlock else block.elements() if _is_tree(block) else None
@@ -101,6 +109,8 @@ def _transposed(branch: Branch, items: list[Any], path: Path) -> list[list[Any]]
 
 
 def dense_batches(block: Block, size: int, path: Path) -> list[Any]:
+    if type(block) is ArrayBlock and not (array := block.array).dtype.hasobject:
+        return [array[start : start + size].copy() for start in range(0, len(array), size)]
     starts = range(0, len(block), size)
     if isinstance(block, Selection) and _is_numeric(block.source):
         gathered = [block.source.take(block.rows[start : start + size]) for start in starts]
@@ -132,14 +142,15 @@ def _is_plain(array: Any) -> bool:
 
 def ragged_batches(block: Block, size: int, path: Path) -> list[Any]:
     """Leaves of rank 1 or more become `Ragged`."""
-    block, starts = block.resolve(), range(0, len(block), size)
+    block = block.resolve()
+    if isinstance(block, StringBlock) or (_is_numeric(block) and block.columns()[0].ndim == 1):
+        return dense_batches(block, size, path)
+    starts = range(0, len(block), size)
     if isinstance(block, ArrayBlock) and block.array.ndim > 1 and _is_plain(block.array):
         count, length, *rest = block.array.shape
         block = RaggedBlock(Ragged._of(block.array.reshape(count * length, *rest), np.arange(count + 1) * length))
     if isinstance(block, RaggedBlock):
         return [block.ragged[start : start + size].copy() for start in starts]
-    if isinstance(block, StringBlock) or (_is_numeric(block) and block.columns()[0].ndim == 1):
-        return dense_batches(block, size, path)
     values = block.elements()
     check_leaves(values, path)
     return [_ragged_or_dense(values[start : start + size], path) for start in starts]

@@ -5,7 +5,7 @@ A block is never changed once made. `elements` hands out values that the receive
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -24,7 +24,9 @@ Rows = NDArray[np.int64]
 BLOCK_BYTES = 1 << 20
 
 
-class Block(ABC):
+class Block:
+    """Not an `ABC`, whose `isinstance` is several times slower. That is asked of every column of every block."""
+
     # For rows that come from a file, which file and record: see `pack_origins`.
     origins: Rows | None = None
     # Only a `PartialBlock` has any.

@@ -65,7 +65,7 @@ class Padding:
     def settings(self) -> dict[str, Any]:
         options = {"padded_shapes": self.shapes, "padding_values": self.values}
         options["multiple_of"] = self.multiple_of if self.multiple_of > 1 else None
-        return {name: _plain(option) for name, option in options.items() if option is not None}
+        return {name: plain_option(option) for name, option in options.items() if option is not None}
 
     def shape_at(self, path: Path) -> Shape | None:
         shape = _option_at(self.shapes, path, "padded_shapes")
@@ -87,12 +87,12 @@ def refuse_misspelt_keys(values: Any, batch: Any, path: Path) -> None:
         refuse_misspelt_keys(_option_at(values, (key,), "padding_values", may_lack_keys=True), child, (*path, key))
 
 
-def _plain(option: Any) -> Any:
+def plain_option(option: Any) -> Any:
     """The same text for equal options, however they were written and under any NumPy version."""
     if isinstance(option, Mapping):
-        return {key: _plain(option[key]) for key in sorted(option, key=str)}
+        return {key: plain_option(option[key]) for key in sorted(option, key=str)}
     if isinstance(option, tuple | list):
-        return [_plain(item) for item in option]
+        return [plain_option(item) for item in option]
     return option.tolist() if isinstance(option, np.ndarray | np.generic) else option
 
 

@@ -20,6 +20,7 @@ _STRINGS = frozenset({str, bytes})
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _SCALARS = (*_NUMBERS, str, bytes, np.datetime64, type(None))
 _ARRAY_LIKE = frozenset({np.ndarray, list})
+FILL_FIRST = " Some of its values are missing (None). Replace them first, with fill_missing()."
 
 
 class UnevenListError(InvalidArgumentError):
@@ -141,6 +142,7 @@ def unequal_structures(path: Path, first: Any, other: Any, number: int) -> Inval
     return InvalidArgumentError(
         f"Cannot batch {describe_path(path)}: it is {outline(first)} in the batch's first element and {outline(other)} "
         f"in element {number}. Give every element the same structure."
+        + (FILL_FIRST if first is None or other is None else "")
     )
 
 

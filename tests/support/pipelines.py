@@ -104,6 +104,9 @@ def _build(pipeline, folder, workers):
         "ignore_errors": lambda: ds.map(fail_on_multiples(a), workers).ignore_errors(),
         "reuse": lambda: ds.map(partial(write_on_this_thread, a, b, c)).map(reusing(a, b)[1]),
         "filter": lambda: ds.filter(lambda x: x % a),
+        "vectorized_filter": lambda: ds.filter(lambda x: x % a != 0, vectorized=True),
+        "fill_missing": lambda: ds.map(lambda x: x if x % a else None).fill_missing(b),
+        "sliding_window": lambda: ds.sliding_window(a, b).map(checksum),
         "take": lambda: ds.take(a),
         "skip": lambda: ds.skip(a),
         "take_while": lambda: ds.take_while(lambda x: x != a),
@@ -201,7 +204,7 @@ def indexable(pipeline):
     if source is None:
         return name in ("range", "counter", "slices", "sequence", "token_file", "image_folder")
     keeps = ("map", "vectorized", "random_map", "take", "skip", "shard", "permute", "repeat", "forever", "prefetch")
-    keeps += ("decode_images",)
+    keeps += ("decode_images", "fill_missing", "sliding_window")
     others = all(indexable(arg) for arg in args if isinstance(arg, tuple))
     return (
         name in (*keeps, "split", "enumerate", "batch", "padded_batch", "concatenate", "zip", "vectorized_in_batches")
@@ -236,6 +239,9 @@ ARGUMENTS = {
     "ignore_errors": (st.integers(2, 5),),
     "reuse": (st.sampled_from(list(WAYS)), st.sampled_from(LENGTHS), size),
     "filter": (st.integers(2, 4),),
+    "vectorized_filter": (st.integers(2, 4),),
+    "fill_missing": (st.integers(2, 4), small),
+    "sliding_window": (size, size),
     "take": (st.integers(0, 30),),
     "skip": (small,),
     "take_while": (st.integers(5, 30),),

@@ -179,6 +179,7 @@ def test_filenames_may_be_fed(write):
         assert list(rows) == [expected]
 
 
+@pytest.mark.filterwarnings("ignore:.* has missing values")
 def test_a_batch_is_numeric_unless_it_holds_a_gap(write):
     batches = [batch["price"] for batch in fl.CsvDataset(write(CLEAN)).batch(2)]
     assert (batches[0].tolist(), batches[0].dtype, batches[1].dtype) == ([1234.5, None], object, np.float64)

@@ -64,6 +64,7 @@ def path(tmp_path):
     return tmp_path / "data.parquet"
 
 
+@pytest.mark.filterwarnings("ignore:.* has missing values")
 @settings(max_examples=40)
 @given(rows=ROWS, group=st.integers(1, 12), block=st.integers(1, 5))
 def test_an_element_depends_on_its_value_alone(tmp_path_factory, rows, group, block):
