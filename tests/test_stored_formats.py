@@ -141,4 +141,4 @@ def test_the_current_version_has_a_state_for_every_source_and_operator():
         if not name.startswith("_") and "Dataset[" in str(inspect.signature(method).return_annotation):
             makers.add(name)
     # These two have no cursor of their own.
-    assert makers - set(re.findall(r"\.(\w+)\(", inspect.getsource(cases))) == {"apply", "progress"}
+    assert makers - set(re.findall(r"\.(\w+)\(", inspect.getsource(cases))) == {"progress"}
