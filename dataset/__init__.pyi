@@ -9,6 +9,7 @@ from feedline import train as train
 from feedline._dataset import Dataset as Dataset
 from feedline._dataset import group_by_window as group_by_window
 from feedline._feeder import DataFeeder as DataFeeder
+from feedline._files.columnar import ArrowDataset as ArrowDataset
 from feedline._files.columnar import ParquetDataset as ParquetDataset
 from feedline._files.images import ImageFolder as ImageFolder
 from feedline._files.infer_features import infer_features as infer_features

@@ -140,5 +140,5 @@ def test_the_current_version_has_a_state_for_every_source_and_operator():
     for name, method in inspect.getmembers(fl.Dataset, callable):
         if not name.startswith("_") and "Dataset[" in str(inspect.signature(method).return_annotation):
             makers.add(name)
-    # These two have no cursor of their own.
+    # It has no cursor of its own.
     assert makers - set(re.findall(r"\.(\w+)\(", inspect.getsource(cases))) == {"progress"}

@@ -20,6 +20,7 @@ _LONGEST_COLUMN_NAME = 40
 _NAMED = {
     "tfrecord": r"[._-]tfrec(ords?)?(\b|_)",
     "parquet": r"\.(parquet|pq)$",
+    "arrow": r"\.(arrows?|feather|ipc)$",
     "tar": r"\.(tar(\.\w+)?|tgz|txz)$",
     "recordio": r"\.recordio\b",
     "csv": r"\.[ctp]sv(\.\w+)?$",
@@ -52,6 +53,8 @@ def _by_signature(head: bytes) -> str | None:
         return "tar"
     if head.startswith(b"PAR1\x15"):
         return "parquet"
+    if head.startswith(b"ARROW1\0\0"):
+        return "arrow"
     return "recordio" if head.startswith(b"\x04\x03\x02\x01") else None
 
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from feedline._files.base import FileDataset, FileOptions, expand_options
 from feedline._sources.files import Files
-from feedline._sources.tables import CountedTableFiles
+from feedline._sources.paths import Paths
+from feedline._sources.tables import CountedTableFiles, IndexedTableFiles
+from feedline.formats.columns.blocks import StringBlock, object_array
 from feedline.formats.records.format import OnDamage, RecordFormat
 from feedline.iterators.plans.specs import TensorSpec
 
@@ -73,6 +75,48 @@ class ParquetDataset(FileDataset[dict[str, Any]]):
         self._plan = CountedTableFiles(
             files.input, files.reading, files.parallel_reads, learn, not partitioning, count_rows=counter
         )
+
+
+class ArrowDataset(FileDataset[dict[str, Any]]):
+    """The rows of Arrow IPC files and streams, Feather files, and the folders of Hugging Face's `save_to_disk`.
+
+    Rows are dicts, whose values are those that `ParquetDataset` gives. The dataset is indexable. Of an uncompressed
+    file, only the rows that are asked for are read; a compressed one is decoded a record batch at a time.
+
+    Args:
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
+        columns: The names of the columns to read, in the order that rows have them. None reads all.
+        **options: The keywords of every file source.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong, or the folder holds several splits. While reading: a file lacks a
+            column.
+        DataLossError: While reading: a file is damaged or unsupported. The message says which.
+
+    >>> import pyarrow as pa
+    >>> table = pa.table({"id": [1, 2, 3], "word": ["a", "b", "c"]})
+    >>> with pa.ipc.new_file("words.arrow", table.schema) as writer:
+    ...     writer.write(table)
+    >>> words = fl.ArrowDataset("words.arrow", ["word"])
+    >>> len(words), words[-1]
+    (3, {'word': 'c'})
+    """
+
+    @expand_options
+    def __init__(self, filenames: Any, columns: Sequence[str] | None = None, **options: Unpack[FileOptions]) -> None:
+        from feedline.formats.arrow.format import ArrowFormat
+        from feedline.formats.arrow.positions import ArrowCatalog
+        from feedline.formats.arrow.saved import without_descriptions
+        from feedline.formats.arrow.tables import check_columns
+
+        rows = ArrowFormat(check_columns(columns), max_record_bytes=options["max_record_bytes"])
+        self._read_files(filenames, rows, options)
+        files = self._plan
+        assert isinstance(files, Files)
+        names = files.input
+        if isinstance(names, Paths):
+            names = Paths(StringBlock(object_array(without_descriptions(names.paths))))
+        self._plan = IndexedTableFiles(names, files.reading, files.parallel_reads, ArrowCatalog(rows), _learn_columns)
 
 
 def _learn_columns(table: ColumnarFormat, paths: Iterable[str], on_damage: OnDamage) -> tuple[RecordFormat, Any]:

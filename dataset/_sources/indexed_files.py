@@ -14,7 +14,7 @@ from feedline.formats.columns.blocks import Block, Rows
 from feedline.formats.columns.failures import on_good_rows
 from feedline.formats.errors import DataLossError, MissingFileError
 from feedline.formats.fixed_length import FixedFraming
-from feedline.formats.records.random_access import Catalog, RecordFetcher
+from feedline.formats.records.random_access import Catalog
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Transparent
 from feedline.iterators.plans.nodes import UNKNOWN, Gather, Node, RandomAccess, node, random_stages
@@ -60,7 +60,7 @@ class IndexedFiles(Files):
 
     def _gatherer(self, context: Context, resources: ExitStack) -> Gather:
         paths = self._paths(self.input, context)
-        fetcher = RecordFetcher(self.catalog, paths)
+        fetcher = self.catalog.fetcher(paths)
         resources.callback(fetcher.close)
         for path, table in zip(paths, fetcher.tables, strict=True):
             context.note_file(path, table.version)

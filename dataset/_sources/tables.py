@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -18,7 +19,7 @@ from feedline._operators.skip import Skip
 from feedline._operators.split import Split
 from feedline._operators.take import Take
 from feedline._sources.files import Files, Reading
-from feedline._sources.indexed_files import in_any_order
+from feedline._sources.indexed_files import IndexedFiles, in_any_order
 from feedline._sources.paths import Paths
 from feedline.formats.errors import DataLossError, FailedPreconditionError
 from feedline.formats.records.format import OnDamage, RecordFormat
@@ -71,6 +72,21 @@ class TableFiles(Files):
         with closing(_first_paths(self.input)) as paths:
             record_format, spec = self.learn(self.reading.format, paths, on_damage)
         return self.reading._replace(format=record_format, record_spec=spec)
+
+
+@node
+class IndexedTableFiles(IndexedFiles):
+    learn: Learn
+
+    def spec(self) -> Any:
+        return self._in_order.spec()
+
+    def indexing_advice(self) -> str:
+        return super().indexing_advice().replace(" uncompressed", "")
+
+    @cached_property
+    def _in_order(self) -> TableFiles:
+        return TableFiles(self.input, self.reading, self.parallel_reads, self.learn, independent=True)
 
 
 class _UncountableError(DataLossError, TypeError):

@@ -16,6 +16,8 @@ from feedline.formats.columns.blocks import Block
 from feedline.formats.columns.from_arrow import named
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records
+from feedline.formats.storage.byte_streams import UnsupportedData
+from feedline.formats.storage.signatures import refuse_unsupported
 
 _SOURCES = {
     **dict.fromkeys([b"PAR1", b"PARE"], ("Parquet", "ParquetDataset")),
@@ -86,6 +88,11 @@ def refuse_other_formats(file: Any, source: str) -> Iterator[None]:
         for magic, (kind, other) in _SOURCES.items():
             if head.startswith(magic) and other != source:
                 raise NotSupported(f"the file is {kind}; read it with {other}") from None
+        try:
+            # Such a file's own first bytes are among those that are refused.
+            refuse_unsupported(b"" if head.startswith(tuple(_SOURCES)) else head)
+        except UnsupportedData as reason:
+            raise NotSupported(str(reason)) from None
         for magic, codec in _COMPRESSED.items():
             if head.startswith(magic):
                 raise NotSupported(

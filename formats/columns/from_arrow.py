@@ -20,6 +20,7 @@ from feedline.formats.columns.blocks import (
     Block,
     ListBlock,
     RaggedBlock,
+    Rows,
     StringBlock,
     StructBlock,
     object_array,
@@ -49,6 +50,15 @@ _OFFSETS: dict[int, np.dtype[Any]] = {
 def table_block(table: Any, names: Branch | None = None) -> Block:
     """The rows of a record batch or table, as dicts. A caller that has many passes their `names`, checked once."""
     return StructBlock(names or named(table.schema.names), [column_block(column) for column in table.columns])
+
+
+def picked_rows(batch: Any, rows: Rows) -> Block:
+    """`table_block(batch).take(rows)`, without converting the other rows."""
+    try:
+        return table_block(batch.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])))
+    except pa.ArrowNotImplementedError:
+        # Arrow cannot yet pick from views.
+        return table_block(batch).take(rows)
 
 
 def named(names: list[Any]) -> Branch:

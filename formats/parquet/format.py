@@ -13,14 +13,14 @@ import pyarrow as pa
 from feedline.formats.arrow.problems import Damage, reporting
 from feedline.formats.arrow.tables import ColumnarFormat, consecutive, refuse_other_formats
 from feedline.formats.columns.blocks import Rows
-from feedline.formats.columns.from_arrow import named, table_block
+from feedline.formats.columns.from_arrow import named, picked_rows, table_block
 from feedline.formats.columns.origins import pack_origins
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.parquet import int96
 from feedline.formats.parquet.decoding import Footer, GroupDecoder, source_of
 from feedline.formats.parquet.groups import WHOLE, RowGroup, groups_of
 from feedline.formats.parquet.partitions import partition_values
-from feedline.formats.records.format import OnDamage, Place, Reader, Records, RecordsIterator, unreported
+from feedline.formats.records.format import OnDamage, Place, Reader, Records, RecordsIterator, raised, unreported
 from feedline.formats.records.parts import Part
 
 _reporting = partial(reporting, "Parquet")
@@ -57,7 +57,7 @@ class ParquetFormat(ColumnarFormat):
 
     def count(self, path: str) -> int:
         """The rows of a file, from its footer."""
-        footer = self._survey(path, _raise).footer
+        footer = self._survey(path, raised).footer
         return sum(len(group.rows) for group in groups_of(footer.metadata, WHOLE)) if footer else 0
 
     def read(self, path: str, place: Place | None, on_damage: OnDamage) -> RecordsIterator:
@@ -214,16 +214,8 @@ class _Rows:
                 yield self._kept(part, rows, start)
 
     def _kept(self, batch: Any, rows: Rows, first: int) -> Records:
-        try:
-            block = table_block(batch.take(rows), self._branch)
-        except pa.ArrowNotImplementedError:
-            # Arrow cannot yet pick from string views.
-            block = table_block(batch, self._branch).take(rows)
+        block = picked_rows(batch, rows)
         numbers = rows + (first + 1)
         return Records(
             block.located(pack_origins(self._path, self._format.unit, numbers)), lambda row: [int(numbers[row])]
         )
-
-
-def _raise(error: DataLossError) -> None:
-    raise error

@@ -127,6 +127,10 @@ def warn_once(message: str) -> None:
     logging.getLogger("feedline").warning("%s", message)
 
 
+def raised(error: DataLossError) -> None:
+    raise error
+
+
 def unreported(error: DataLossError) -> None:
     """For damage that another reader meets too, and reports."""
 

@@ -43,6 +43,9 @@ class Catalog:
             known[path] = self.framing.table(path, self._folder)
         return [known[path] for path in paths]
 
+    def fetcher(self, paths: Sequence[str]) -> RecordFetcher:
+        return RecordFetcher(self, paths)
+
     def forget_changed(self) -> None:
         known = list(self._tables.items())
         versions = file_versions([path for path, _ in known])

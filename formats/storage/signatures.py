@@ -23,6 +23,7 @@ _UNSUPPORTED = [
     (rb"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", _EXTRACT),
     (rb"Rar!\x1a\x07", "a RAR archive", _EXTRACT),
     (rb"PAR1\x15|PARE.{3}\x00", "Parquet", "read it with ParquetDataset"),
+    (rb"ARROW1\x00\x00", "Arrow", "read it with ArrowDataset"),
     (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "Riegeli or ArrayRecord", "read it with that library and from_sequence"),
     (rb"Salted__", "encrypted with OpenSSL", _DECRYPT),
     (rb"age-encryption\.org/v1\n|-----BEGIN AGE ENCRYPTED FILE-----", "encrypted with age", _DECRYPT),

@@ -16,6 +16,8 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
+from pyarrow import feather
 
 import feedline as fl
 from feedline.iterators.checkpoints.state import VERSION
@@ -36,6 +38,7 @@ def write_data(folder):
     (folder / "table.csv").write_text("n,word\n" + "".join(f"{row['n']},{row['word']}\n" for row in rows))
     (folder / "table.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     fl.Dataset.from_sequence(rows).write_parquet(folder / "table.parquet")
+    feather.write_feather(pq.read_table(folder / "table.parquet"), folder / "table.arrow", "uncompressed", chunksize=7)
     with fl.TFRecordWriter(folder / "examples.tfrecord") as writer:
         for n in range(12):
             writer.write(fl.encode_example({"n": n, "tokens": np.arange(n % 4 + 1)}))

@@ -151,6 +151,8 @@ DATASETS = {
     "csv": lambda: fl.CsvDataset("data/table.csv"),
     "decode_csv": lambda: fl.TextLineDataset("data/table.csv").skip(1).decode_csv([0, ""]),
     "parquet": lambda: fl.ParquetDataset("data/table.parquet"),
+    "filtered parquet": lambda: fl.ParquetDataset("data/table.parquet", filters=[("n", "not in", {3, 5, 8})]),
+    "arrow": lambda: fl.ArrowDataset("data/table.arrow"),
     "json lines": lambda: fl.JsonLinesDataset("data/table.jsonl"),
     "tar": lambda: fl.TarDataset("data/samples.tar.gz"),
     "json columns": lambda: fl.JsonLinesDataset("data/table.jsonl", columns=["n", "absent"]),
