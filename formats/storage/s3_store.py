@@ -40,14 +40,13 @@ from feedline.formats.storage.store import (
     paged,
 )
 from feedline.formats.storage.urls import Url
-from feedline.formats.storage.web import asked_pause, may_pass
+from feedline.formats.storage.web import asked_pause, may_pass, proxy_settings
 
 _OPTIONS = ("endpoint_override", "scheme", "region", "anonymous", "force_virtual_addressing", "tls_ca_file_path")
 # A client reads these when it is made.
 _VARIABLES = (
     *("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"),
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
 )
 _PART_BYTES = 1 << 23
 _MOST_PARTS = 10_000
@@ -65,7 +64,7 @@ _BROKEN_CONNECTION = (
 
 class S3Store:
     def __init__(self, url: Url) -> None:
-        environment = tuple(map(os.environ.get, _VARIABLES))
+        environment = (*map(os.environ.get, _VARIABLES), *proxy_settings())
         with _translated(url), _making_lock(os.getpid()):
             self._client = _client(url._replace(host="", path=""), environment, os.getpid())
 

@@ -23,6 +23,7 @@ from feedline.formats.storage.urls import Url
 
 Headers = dict[str, str]
 
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _MOST_REDIRECTS = 10
 # A redirect's target that fails so many times in a row may have gone for good.
 _MOST_TARGET_FAILURES = 3
@@ -121,12 +122,8 @@ def json_of(response: Any) -> Any:
         raise Interrupted("the answer is cut short, or is not JSON") from None
 
 
-def _proxy_for(scheme: str, host: str) -> Url | None:
-    """The proxy that the environment names for this server."""
-    proxy = urllib.request.getproxies().get(scheme)
-    if not proxy or urllib.request.proxy_bypass(host):
-        return None
-    return Url.parse(proxy if "://" in proxy else "http://" + proxy)
+def proxy_settings() -> tuple[str | None, ...]:
+    return tuple(map(os.environ.get, _PROXY_VARIABLES))
 
 
 def may_pass(status: int) -> bool:
@@ -146,6 +143,15 @@ def asked_pause(headers: Mapping[str, str]) -> float:
     return float(spent[1]) + 1 if spent else 0
 
 
+@functools.lru_cache(maxsize=256)
+def _proxy_for(scheme: str, host: str, settings: tuple[str | None, ...]) -> Url | None:
+    """Looking through the whole environment takes a third as long as a request, so `settings` says when to."""
+    proxy = urllib.request.getproxies().get(scheme)
+    if not proxy or urllib.request.proxy_bypass(host):
+        return None
+    return Url.parse(proxy if "://" in proxy else "http://" + proxy)
+
+
 def _send(method: str, url: Url, headers: Headers, body: BinaryIO | None) -> Any:
     headers = {"Accept-Encoding": "identity"} | headers
     if url.login:
@@ -154,7 +160,7 @@ def _send(method: str, url: Url, headers: Headers, body: BinaryIO | None) -> Any
         headers["Content-Length"] = str(body.seek(0, os.SEEK_END))
         body.seek(0)
     address = url._replace(login="").whole
-    response = _pool(_proxy_for(url.scheme, url.host), os.getpid()).urlopen(
+    response = _pool(_proxy_for(url.scheme, url.host, proxy_settings()), os.getpid()).urlopen(
         method, address, headers=headers, body=body, redirect=False, preload_content=False, decode_content=False
     )
     response.url = address
