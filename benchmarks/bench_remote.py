@@ -21,7 +21,7 @@ import feedline as fl
 
 DELAY_SECONDS = 0.05
 SMALL_FILES, AT_ONCE = 64, 16
-LARGE_BYTES = 1 << 30
+LARGE_BYTES = 1 << 29
 ROUNDS = 3
 
 

@@ -17,6 +17,7 @@ from operator import attrgetter
 from typing import BinaryIO, NamedTuple
 
 from feedline.formats.storage.background import in_background
+from feedline.formats.storage.remote_file import allowance_ahead
 
 _LARGEST_REQUEST = 1 << 22
 # Bytes that nobody wants cost less than another request, up to this many.
@@ -25,7 +26,7 @@ _LARGEST_HOLE = 1 << 17
 _STRIPE_BYTES = 1 << 25
 _SMALLEST_SLICE = 1 << 20
 # What is fetched ahead starts small, for those who want only a few rows, and grows with what was read.
-_FIRST_AHEAD, _MOST_AHEAD = 1 << 24, 48 << 20
+_FIRST_AHEAD = 1 << 24
 _MOST_REQUESTS = 24
 _START = attrgetter("start")
 
@@ -113,7 +114,8 @@ class PlannedFile(io.RawIOBase):
         return part
 
     def _fetch_ahead(self) -> None:
-        allowed = min(_FIRST_AHEAD + 2 * self._served, _MOST_AHEAD)
+        # The stripe that is being decoded is held too, and is not ahead.
+        allowed = min(_FIRST_AHEAD + 2 * self._served, _STRIPE_BYTES + allowance_ahead(self._plain))
         while len(self._under_way) < _MOST_REQUESTS and (self._waiting or (self._held < allowed and self._plan_more())):
             request = self._waiting[0]
             if request.data is None and request.unread > 0:

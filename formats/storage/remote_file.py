@@ -20,17 +20,16 @@ from feedline.formats.storage.store import HEAD_BYTES, Busy, Handle, Interrupted
 from feedline.formats.storage.urls import Url
 
 PIECE_BYTES = 1 << 22
-# A file that is read alone needs many requests under way to hide a distant server's delay. Several files share them.
-_PIECES_IN_ALL = 16
-_FEWEST_PIECES = 4
+# A file that is read alone needs much under way to hide a distant server's delay. Several files share that.
+_AHEAD_IN_ALL_BYTES = 64 << 20
+_LEAST_AHEAD_BYTES = 16 << 20
 # Requests reach this many times as far ahead as a run of reads has come.
-_GROWTH = 8
+_GROWTH = 16
 # A smaller request is not worth a thread.
 _SMALLEST_AHEAD = 1 << 18
 _SMALLEST_RETRY = 1 << 14
 
-# The open files that have requests ahead.
-_reading_ahead: weakref.WeakSet[RemoteFile] = weakref.WeakSet()
+_reading_ahead: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 class _Piece(NamedTuple):
@@ -164,7 +163,8 @@ class RemoteFile(io.BufferedIOBase):
         while ahead and ahead[0].stop <= start:
             ahead.popleft()
         reach = max(stop, min(start + _GROWTH * self._run, self.ahead_until), 0 if start else HEAD_BYTES)
-        reach = min(reach, start + (1 + _pieces_ahead()) * PIECE_BYTES, self._size)
+        if (reach := min(reach, self._size)) > start + PIECE_BYTES:
+            reach = min(reach, start + PIECE_BYTES + allowance_ahead(self))
         first = ahead.popleft() if ahead else None
         first_stop = first.stop if first else min(reach, max(stop, start + _SMALLEST_AHEAD), start + PIECE_BYTES)
         self._request_ahead(ahead[-1].stop if ahead else first_stop, reach)
@@ -176,17 +176,20 @@ class RemoteFile(io.BufferedIOBase):
         self._held, self._held_start = data, first.start if first else start
 
     def _request_ahead(self, start: int, reach: int) -> None:
-        while start < reach and len(self._ahead) < _pieces_ahead():
+        end = min(self.ahead_until, self._size)
+        while start < reach:
             stop = min(start + PIECE_BYTES, reach)
-            if stop - start < _SMALLEST_AHEAD and stop < self._size:
+            # Once requests have their full size, they keep it.
+            if stop - start < (PIECE_BYTES if self._run > PIECE_BYTES else _SMALLEST_AHEAD) and stop < end:
                 return
-            _reading_ahead.add(self)
             self._ahead.append(_Piece(start, stop, in_background(partial(self._fetcher.fetch, start, stop))))
             start = stop
 
 
-def _pieces_ahead() -> int:
-    return max(_PIECES_IN_ALL // max(len(_reading_ahead), 1), _FEWEST_PIECES)
+def allowance_ahead(file: object) -> int:
+    """How many bytes `file` may fetch before they are read. From now until it is closed, it counts as reading ahead."""
+    _reading_ahead.add(file)
+    return max(_AHEAD_IN_ALL_BYTES // max(len(_reading_ahead), 1), _LEAST_AHEAD_BYTES)
 
 
 def limit_read_ahead(file: Any, offset: int) -> None:

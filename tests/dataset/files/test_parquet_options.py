@@ -251,8 +251,9 @@ def test_a_remote_file_is_read_in_few_requests_that_overlap(web, path, group):
 
 
 def test_a_large_remote_row_group_is_fetched_in_stripes_and_only_its_wanted_columns(web, path, monkeypatch):
-    for name in "_LARGEST_REQUEST", "_STRIPE_BYTES", "_FIRST_AHEAD", "_MOST_AHEAD":
+    for name in "_LARGEST_REQUEST", "_STRIPE_BYTES", "_FIRST_AHEAD":
         monkeypatch.setattr(fetching, name, 1 << 19)
+    monkeypatch.setattr(fetching, "allowance_ahead", lambda file: 0)
     monkeypatch.setattr(fetching, "_SMALLEST_SLICE", 1 << 16)
     monkeypatch.setattr(decoding, "_READ_BYTES", 1 << 14)
     url, table = serve_wide_table(web, path, 100_000, 100_000)
