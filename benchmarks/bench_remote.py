@@ -1,4 +1,4 @@
-"""How well reads hide a distant store's delay. A server on loopback, in a process of its own, waits before it answers."""
+"""How well reads hide a distant store's delay. A loopback server in another process waits before it answers."""
 
 import contextlib
 import io
@@ -63,7 +63,10 @@ def served(scheme):
     ):
         try:
             host = server.stdout.readline().strip()
-            forms = {"http": f"http://{host}/{{}}/{{}}", "s3": f"s3://anonymous@{{}}/{{}}?endpoint_override=http://{host}"}
+            forms = {
+                "http": f"http://{host}/{{}}/{{}}",
+                "s3": f"s3://anonymous@{{}}/{{}}?endpoint_override=http://{host}",
+            }
             yield Path(folder), forms[scheme].format
         finally:
             server.kill()

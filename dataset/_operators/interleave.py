@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from feedline._operators.epoch import EpochShift
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.storage.commits import at_one_commit
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, Randomness, node
 from feedline.iterators.plans.parallelism import SERIAL, Parallelism, parallelism
@@ -49,8 +50,10 @@ class Interleave(Operator):
         return probe_spec(self)
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
+        make_datasets = at_one_commit(EachElement(self.function))
+
         def open_outer(at: Cursor) -> Stream:
-            return Calls(context, self, at, lambda _: Dispatcher(context, self, EachElement(self.function)))
+            return Calls(context, self, at, lambda _: Dispatcher(context, self, make_datasets))
 
         (cycle, block), calls = self.turns or Turns(1, 1), self.parallelism.calls
         within = context._replace(entropy=context.seeds[self.seed])

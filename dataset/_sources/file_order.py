@@ -17,6 +17,7 @@ from feedline.formats.columns.blocks import ListBlock, Rows
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.records.parts import Part
 from feedline.formats.storage.background import map_in_parallel
+from feedline.formats.storage.commits import at_one_commit
 from feedline.formats.storage.files import is_remote, pinned
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import beneath_transparent
@@ -63,8 +64,7 @@ def listed_paths(source: Files, context: Context) -> Sequence[str]:
     with closing(context.acting("raise").open(source.input, None)) as stream:
         while chunk := stream.read(MAX_ROWS):
             paths += [path_of(element, source.name) for element in chunk.block.elements()]
-    commits: dict[str, str] = {}
-    return [pinned(path, commits) for path in paths]
+    return list(map(at_one_commit(pinned), paths))
 
 
 def file_order(count: int, key: int | None) -> Rows:

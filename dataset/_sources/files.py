@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from feedline._sources.paths import Paths
 from feedline.formats.columns.blocks import BLOCK_BYTES, Block, StringBlock, object_array, tree_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError, UnsupportedFileError
-from feedline.formats.records.format import Place, Reader, RecordFormat, RecordsIterator
+from feedline.formats.records.format import OnDamage, Place, Reader, RecordFormat, RecordsIterator
+from feedline.formats.storage.commits import at_one_commit
 from feedline.formats.storage.files import FileVersion, base_name, is_remote, known_version, path_text, pinned
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import FileList, Source, beneath_transparent
-from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, node
+from feedline.iterators.plans.nodes import AUTOTUNE, Node, Operator, node, walk
 from feedline.iterators.plans.specs import TensorSpec
 from feedline.iterators.probing import probe_spec
 from feedline.iterators.runtime.cancellation import Scope
@@ -92,22 +95,43 @@ class Files(Operator, Source):
         self, context: Context, cursor: Cursor, open_files: Callable[[Cursor], Stream], plan_of: Callable[[Any], Node]
     ) -> Stream:
         threads = self.parallel_reads if self.cycle_length > 1 else 0
+        if threads > 1 and self._lists_remote_files():
+            # The next files wait for the server on threads of their own, so that open ones need not queue behind them.
+            opening = context.shared("opening", partial(threading.Semaphore, threads))
+            plan_of, threads = partial(_taking_turns_to_open, opening, plan_of), 2 * threads
         return Interleaving(context, self, cursor, open_files, plan_of, self.cycle_length, 1, threads)
 
     def final_reading(self) -> Reading:
         return self.reading
 
-    def _records(self, context: Context, reading: Reading, cursor: Cursor) -> Stream:
-        commits: dict[str, str] = {}
+    def _lists_remote_files(self) -> bool:
+        return any(isinstance(stage, Paths) and any(map(is_remote, stage.paths[:1])) for stage in walk(self.input))
 
+    def _records(self, context: Context, reading: Reading, cursor: Cursor) -> Stream:
+        @at_one_commit
         def one_file(element: Any) -> Node:
-            path = pinned(path_of(element, self.name), commits)
+            path = pinned(path_of(element, self.name))
             return OneFile(path, reading, reading.format.reader(path, None))
 
         names = beneath_transparent(self.input)
         if isinstance(names, Paths) and names.cardinality() == 1:
             return one_file(names.paths[0]).open(context, cursor)
         return self.in_turns(context, cursor, lambda at: context.open(self.input, at), one_file)
+
+
+def _taking_turns_to_open(turn: threading.Semaphore, plan_of: Callable[[Any], Node], element: Any) -> Node:
+    file = plan_of(element)
+    assert isinstance(file, _FileRecords)
+
+    def read(place: Place | None, on_damage: OnDamage) -> RecordsIterator:
+        with closing(file.read(place, on_damage)) as records:
+            with turn:
+                first = list(islice(records, 1))
+            while first:
+                yield first.pop()
+            yield from records
+
+    return replace(file, read=read)
 
 
 def path_of(element: Any, call: str) -> str:

@@ -108,7 +108,7 @@ def is_picture_name(path: str) -> bool:
 
 
 def list_pictures(root: Any, classes: Any) -> PictureList:
-    root = files.path_text(root)
+    root = files.pinned(files.path_text(root))
     chosen = None if classes is None else _checked_classes(classes)
     folders = _class_folders(root)
     names = tuple(sorted(folders)) if chosen is None else chosen

@@ -16,6 +16,7 @@ from feedline._operators.take import Take
 from feedline._sources.lane_shares import Lane, costly_shares
 from feedline.formats.arguments import function, integer
 from feedline.formats.errors import FailedPreconditionError, InvalidArgumentError
+from feedline.formats.storage.commits import at_one_commit
 from feedline.iterators.checkpoints.lane_cursors import TurnsCursor
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.fingerprint import all_settings, fingerprint
@@ -34,6 +35,7 @@ class LaneMaker:
 
     def __init__(self, make_lane: Callable[[Lane], Any], count: int) -> None:
         self.function, self.count = make_lane, count
+        self._make_lane = at_one_commit(make_lane)
         self.built: dict[int, Node] = {}
         self._sources: set[Source] = set()
         self._warned: set[str] = set()
@@ -63,7 +65,7 @@ class LaneMaker:
                 warn(message)
 
     def _build(self, index: int) -> Node:
-        dataset = self.function(Lane(index, self.count))
+        dataset = self._make_lane(Lane(index, self.count))
         if not isinstance(plan := getattr(dataset, "_plan", None), Node):
             raise InvalidArgumentError(f"The function of from_lanes must return a Dataset, not {dataset!r:.80}")
         refuse_lane_draws(plan)

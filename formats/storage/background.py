@@ -40,9 +40,6 @@ def in_background(work: Callable[[], R]) -> Future[R]:
     else:
         with _lock:
             _threads.add(thread)
-            # Registered anew to come before Arrow's own handler, which shuts its S3 client down.
-            atexit.unregister(_let_requests_finish)
-            atexit.register(_let_requests_finish)
     return future
 
 
@@ -67,6 +64,7 @@ def map_in_parallel(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [results[number] for number in range(len(items))]
 
 
+@atexit.register
 def _let_requests_finish() -> None:
     deadline = time.monotonic() + _EXIT_SECONDS
     with _lock:

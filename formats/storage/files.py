@@ -13,6 +13,7 @@ import numpy as np
 from feedline.formats.errors import InvalidArgumentError, MissingFileError
 from feedline.formats.storage import remote
 from feedline.formats.storage.background import map_in_parallel
+from feedline.formats.storage.commits import chosen_commits
 from feedline.formats.storage.local_patterns import local_matches, refuse_collapsed_url
 from feedline.formats.storage.remote_patterns import remote_matches
 from feedline.formats.storage.store import PARTIAL_SUFFIX, missing, partial_name
@@ -88,9 +89,9 @@ def _names(filenames: Any) -> Iterator[str]:
             yield from _names(inner)
 
 
-def pinned(path: str, commits: dict[str, str]) -> str:
-    """`path`, or if it names a branch of a repository, that file at a commit. `commits` has those already chosen."""
-    if is_url(path) and (fixed := remote.pinned(url := Url.parse(path), commits)) != url:
+def pinned(path: str) -> str:
+    """`path`, or if it names a branch of a repository, that file at a commit."""
+    if is_url(path) and (fixed := remote.pinned(url := Url.parse(path), chosen_commits())) != url:
         return path_text(fixed.whole)
     return path
 

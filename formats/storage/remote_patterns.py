@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from feedline.formats.errors import InvalidArgumentError, MissingFileError
 from feedline.formats.storage.background import map_in_parallel
+from feedline.formats.storage.commits import chosen_commits
 from feedline.formats.storage.patterns import (
     expand_braces,
     has_braces,
@@ -29,7 +30,7 @@ _MOST_NAMES_AT_ONCE = 1 << 16
 
 def remote_matches(patterns: Sequence[Url]) -> list[list[Url]]:
     """The files that each names. Those of one branch of a repository are all of one commit."""
-    commits: dict[str, str] = {}
+    commits = chosen_commits()
     urls = [pinned(url, commits) for url in patterns]
     return [_matches(url, entry, url) for url, entry in zip(urls, _as_written(urls), strict=True)]
 

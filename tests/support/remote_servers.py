@@ -215,6 +215,9 @@ class Relay(socketserver.ThreadingTCPServer):
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _RelayHandler)
         self.port, self.target = self.server_address[1], port
+        self.reset()
+
+    def reset(self):
         self.requests = []
         self.refuses = lambda request: False
         self.longest_answer = float("inf")

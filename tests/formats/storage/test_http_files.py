@@ -8,6 +8,7 @@ import shutil
 import ssl
 import subprocess
 import threading
+import time
 from types import SimpleNamespace
 
 import pyarrow
@@ -393,3 +394,16 @@ def test_nginx_with_index_pages(web, tmp_path):
             (tmp_path / "root" / name).write_bytes(data)
         for pattern in "", "scans [v2]", "scans [v2]/**":
             assert list(map(files.read_bytes, files.expand_paths(f"{url}/{pattern}"))) == list(contents.values())
+
+
+def test_no_more_files_are_opened_at_once_than_were_asked_for(web):
+    def refuse_a_third(offset):
+        if not room.acquire(blocking=False):
+            return 403
+        time.sleep(0.02)
+        room.release()
+
+    web.files = {f"part-{number}": b"%d" % number for number in range(8)}
+    dataset, room = fl.TextLineDataset(web.url + "/part-{0..7}", num_parallel_reads=2), threading.Semaphore(2)
+    web.fault = refuse_a_third
+    assert list(dataset) == list("01234567")

@@ -45,17 +45,27 @@ def test_a_revision_with_slashes(hub, written):
     assert list(fl.TextLineDataset(f"{ROOT}@{written}/a b#.txt")) == ["converted"]
 
 
-@pytest.mark.parametrize("shuffled", [False, True])
-@pytest.mark.parametrize("names", [list, fl.Dataset.list_files, fl.Dataset.from_tensor_slices])
-def test_a_commit_during_an_epoch_is_not_seen(hub, names, shuffled):
-    def dataset():
-        lines = fl.TextLineDataset(names([f"{ROOT}/{name}" for name in shards("")]))
-        return lines.shuffle_files() if shuffled else lines
+D, URLS = fl.Dataset, [f"{ROOT}/{name}" for name in shards("")]
+PIPELINES = {
+    "a list": lambda: fl.TextLineDataset(URLS),
+    "list_files": lambda: D.list_files(URLS).flat_map(fl.TextLineDataset),
+    "a dataset of paths": lambda: fl.TextLineDataset(D.from_tensor_slices(URLS)),
+    "those shuffled": lambda: fl.TextLineDataset(D.from_tensor_slices(URLS)).shuffle_files(),
+    "a function": lambda: D.from_tensor_slices(URLS).flat_map(fl.TextLineDataset),
+    "lanes": lambda: D.from_lanes(lambda lane: lane.share(fl.TextLineDataset(URLS)), 5),
+}
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES.values(), ids=PIPELINES)
+def test_a_commit_during_an_epoch_is_not_seen(hub, pipeline):
+    def commit_after_the_first_answer(offset):
+        if len(hub.requests) > 1 and len(hub.commits) == 1:
+            hub.commit(shards("new"))
 
     hub.commit(shards("old"))
-    hub.cdn.fault = lambda offset: hub.commit(shards("new")) and None
-    assert sorted(dataset()) == [f"old {number}" for number in range(5)]
-    assert sorted(dataset()) == [f"new {number}" for number in range(5)]
+    hub.fault = commit_after_the_first_answer
+    assert sorted(pipeline()) == [f"old {number}" for number in range(5)]
+    assert sorted(pipeline()) == [f"new {number}" for number in range(5)]
 
 
 def test_a_checkpoint_outlives_a_commit_that_leaves_its_files_alone(hub):

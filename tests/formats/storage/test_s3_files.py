@@ -23,10 +23,18 @@ def port():
         yield port
 
 
+@pytest.fixture(scope="module")
+def relay(port):
+    """One for all tests, since each new address costs a new client."""
+    with serving(Relay(port)) as relay:
+        yield relay
+
+
 @pytest.fixture
-def s3(port, monkeypatch):
+def s3(port, relay, monkeypatch):
     """A new bucket behind a relay. `put` writes to it without Feedline."""
-    with serving(Relay(port)) as relay, urllib3.HTTPConnectionPool("127.0.0.1", port, maxsize=8) as direct:
+    relay.reset()
+    with urllib3.HTTPConnectionPool("127.0.0.1", port, maxsize=8) as direct:
         endpoint = dict.fromkeys(["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"], f"http://127.0.0.1:{relay.port}")
         for name, value in (S3_ENVIRONMENT | endpoint).items():
             monkeypatch.setenv(name, value)
