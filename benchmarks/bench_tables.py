@@ -111,7 +111,54 @@ def parquet_memory():
     return _growth("parquet", 1)
 
 
+def columnar_rate(workload, library):
+    import columnar
+
+    expected = columnar.KEPT_ROWS if "filter" in workload else columnar.ROWS
+    return rate(getattr(columnar, f"{workload}_{library}")(), expected)
+
+
+def _beside(workload, peers, bar):
+    others = {peer: partial(columnar_rate, workload, peer) for peer in peers}
+    return Ratio(workload, partial(columnar_rate, workload, "feedline"), others, at_least=bar)
+
+
+def sliding_window_seconds():
+    """For a million rows of two columns, with the windows of 32 taken one by one."""
+    import feedline as fl
+
+    rows = fl.Dataset.from_tensor_slices({"x": np.ones((1_000_000, 4), np.float32), "y": np.arange(1_000_000)})
+    start = time.perf_counter()
+    if sum(1 for _ in rows.sliding_window(32)) != 1_000_000 - 31:
+        raise SystemExit("Windows were lost")
+    return time.perf_counter() - start
+
+
+def first_row_of_wide_file(library):
+    """Columns a second, in opening a file of 10,000 and reading its first row."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    import feedline as fl
+
+    path = data.ROOT / "tables" / "wide.parquet"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table({f"c{n}": np.arange(100.0) for n in range(10_000)}), path)
+    if library == "pyarrow":
+        return rate(lambda: next(pq.ParquetFile(path).iter_batches()).slice(0, 1).to_pylist(), 10_000, len)
+    return rate(lambda: fl.ParquetDataset(path).take(1), 10_000, len)
+
+
 BENCHMARKS = [
+    _beside("parquet", ["pyarrow", "polars"], 0.8),
+    *(_beside(workload, ["pyarrow"], 0.5) for workload in ("fill_missing", "filters", "vectorized_filter")),
+    Bound("sliding_window", sliding_window_seconds, at_most=2, unit=" s"),
+    Ratio(
+        "wide_parquet",
+        partial(first_row_of_wide_file, "feedline"),
+        {"pyarrow": partial(first_row_of_wide_file, "pyarrow")},
+        at_least=0.5,
+    ),
     Ratio("parquet_shuffled", parquet_feedline, {"iter_batches": parquet_pyarrow}, at_least=0.5),
     *(Bound(f"{f.__name__}_at_10x", f, at_most=12, unit="x") for f in (csv_time, json_lines_time, parquet_time)),
     *(Bound(f"{f.__name__}_at_10x", f, at_most=1.2, unit="x") for f in (csv_memory, json_lines_memory, parquet_memory)),
