@@ -238,6 +238,7 @@ class StructBlock(Block):
     def __init__(self, branch: Branch, children: Sequence[Block]) -> None:
         self.branch = branch
         self.children = children
+        self._nbytes = -1
 
     def __len__(self) -> int:
         return len(self.children[0])
@@ -252,7 +253,10 @@ class StructBlock(Block):
         return self.branch.build_rows([child.elements() for child in self.children])
 
     def nbytes(self) -> int:
-        return sum([child.nbytes() for child in self.children])
+        # Every stage asks, and a table may have thousands of columns.
+        if self._nbytes < 0:
+            self._nbytes = sum([child.nbytes() for child in self.children])
+        return self._nbytes
 
     def detached(self) -> Block:
         return StructBlock(self.branch, [child.detached() for child in self.children]).located(self.origins)

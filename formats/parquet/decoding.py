@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from feedline.formats.arrow.problems import Damage
 from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.columns.from_arrow import dtype_of_type
+from feedline.formats.errors import is_system_failure
 from feedline.formats.parquet.fetching import Chunks, PlannedFile
 from feedline.formats.parquet.groups import RowGroup
 from feedline.formats.storage.files import is_remote, opener
@@ -23,8 +24,9 @@ _MOST_ROWS = 1 << 14
 # Stored sizes say little about a column of repeated values, so this many rows are decoded to find out.
 _TRIAL_ROWS = 16
 _READ_BYTES = 1 << 18
-# Each column of a batch has a fixed cost, so the batches of a wide table are larger.
-_BYTES_FOR_A_COLUMN, _LARGEST_BATCH = 1 << 13, 32 * BLOCK_BYTES
+# Each column of a batch has a fixed cost, so batches grow with the table's width: quickly at first, and then slowly.
+_BATCH_BYTES = np.array([2, 6, 6, 32]) * BLOCK_BYTES
+_AT_WIDTHS = [12, 36, 768, 4096]
 # Arrow's own limits on a footer's strings and lists. Neither can be longer than the footer itself.
 _THRIFT_STRING, _THRIFT_LIST = 100_000_000, 1_000_000
 # What follows the footer of a file in which only some columns are encrypted.
@@ -102,10 +104,23 @@ class GroupDecoder:
     def batches(self, group: RowGroup, row_bytes: int, *, small: bool) -> Iterator[tuple[int, Any]]:
         """Record batches of the group's wanted rows, each with the number of rows before it in the file.
 
-        Their sizes depend on the group alone, so a restored run gets the same rows out of a damaged group. Where those
-        rows are kept, checkpoints count on them, and batches must stay `small` however wide the table is.
+        Their sizes depend on the group alone, so a restored run gets the same rows out of a damaged group. Where
+        damage is skipped, checkpoints count on which those are, and batches stay `small`. Otherwise small batches only
+        go on from where a large one failed, to give the rows before the damage.
         """
-        budget = max(2 * BLOCK_BYTES, 0 if small else min(self._width * _BYTES_FOR_A_COLUMN, _LARGEST_BATCH))
+        smallest, budget = int(_BATCH_BYTES[0]), int(np.interp(self._width, _AT_WIDTHS, _BATCH_BYTES))
+        if not small and budget > smallest:
+            try:
+                for first, batch in self._batches(group, row_bytes, budget):
+                    yield first, batch
+                    group = group.after(first + batch.num_rows)
+                return
+            except (pa.ArrowException, OSError) as error:
+                if is_system_failure(error):
+                    raise
+        yield from self._batches(group, row_bytes, smallest)
+
+    def _batches(self, group: RowGroup, row_bytes: int, budget: int) -> Iterator[tuple[int, Any]]:
         rows_for = partial(_rows_for, budget)
         rows = rows_for(8 * self._width) if self._is_fixed else min(_TRIAL_ROWS, rows_for(row_bytes))
         # Arrow's threads would have to take turns at the GIL for a remote file, and cost more than a tiny group does.
