@@ -223,10 +223,12 @@ def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def is_finite(numbers: Any, dtype: np.dtype[Any]) -> bool:
     """Whether an Arrow column of `widened(dtype)` stays finite as `dtype`."""
-    if dtype.kind != "f":
-        return True
-    values, (least, most) = numbers_in(numbers, widened(dtype)), _limits(dtype)
-    return bool(least < values.min() and values.max() < most)
+    return dtype.kind != "f" or all_fit(numbers_in(numbers, widened(dtype)), dtype)
+
+
+def all_fit(values: Array, dtype: np.dtype[Any]) -> bool:
+    (least, most), low, high = _limits(dtype), values.min().item(), values.max().item()
+    return bool(least < low and high < most if dtype.kind == "f" else least <= low and high <= most)
 
 
 def convert_cell(text: str, column: Column, na_values: tuple[str, ...]) -> Any:

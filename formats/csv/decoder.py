@@ -9,6 +9,7 @@ import numpy as np
 from feedline.formats.columns.blocks import Block, StructBlock
 from feedline.formats.columns.trees import Branch
 from feedline.formats.csv.columns import Numerals, convert, convert_cell, declared_columns, plain_numbers
+from feedline.formats.csv.number_rows import number_fields
 from feedline.formats.csv.options import na_values
 from feedline.formats.csv.syntax import (
     Dialect,
@@ -34,7 +35,9 @@ class CsvDecoder:
         dialect = Dialect(check_delimiter(field_delim), bool(use_quote_delim))
         self._na_values = na_values(na_value)
         numbers = () if self._na_values else plain_numbers(enumerate(self.columns))
-        self._shape = RowShape(dialect, len(self.columns), range(len(self.columns)), numbers=numbers)
+        width = len(self.columns)
+        only_numbers = None if self._na_values else number_fields(width, range(width), self.columns)
+        self._shape = RowShape(dialect, width, range(width), numbers=numbers, only_numbers=only_numbers)
 
     def settings(self) -> dict[str, Any]:
         return {"record_defaults": ", ".join(map(str, self.columns)), "field_delim": self._shape.dialect.delimiter}

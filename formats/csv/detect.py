@@ -20,6 +20,7 @@ from feedline.formats.csv.detect_types import (
     possible_numerals,
 )
 from feedline.formats.csv.encoding import after_lines
+from feedline.formats.csv.number_rows import number_fields
 from feedline.formats.csv.options import CsvOptions, Schema
 from feedline.formats.csv.syntax import Dialect, RowShape, Text, cut, frame
 
@@ -127,6 +128,7 @@ def _survey_table(
     found: Schema = {key: column or next(inferred) for key, column in zip(positions, columns, strict=True)}
     if numerals == Numerals() and not options.na_values:
         shape = shape._replace(numbers=plain_numbers(zip(wanted, found.values(), strict=False)))
+        shape = shape._replace(only_numbers=number_fields(shape.width, wanted, found.values()))
     guessed = None in columns and not len(cells[0])
     precedent = None
     if known.learning and any(map(len, cells)):

@@ -19,6 +19,7 @@ import pyarrow.csv
 
 from feedline.formats.columns.blocks import Array, Rows
 from feedline.formats.csv.columns import is_finite, text_column, widened
+from feedline.formats.csv.number_rows import NumberFields
 from feedline.formats.errors import InvalidArgumentError
 
 _QUOTE, _LF, _CR = b'"\n\r'
@@ -69,6 +70,8 @@ class RowShape(NamedTuple):
     numbers: tuple[tuple[int, np.dtype[Any]], ...] = ()
     # The last so many of `width` are empty, since rows end with delimiters. A row may do without those.
     spare: int = 0
+    # Set if all the wanted fields are numbers.
+    only_numbers: NumberFields | None = None
 
 
 class Cut(NamedTuple):
@@ -288,6 +291,8 @@ def _split_regular(data: Array, count: int, shape: RowShape) -> list[Any] | None
             codecs.utf_8_decode(data.data, "strict", True)
         except UnicodeDecodeError:
             return None
+    if shape.only_numbers and (columns := shape.only_numbers.read(data, dialect.delimiter, count)):
+        return columns
     numbers = dict(shape.numbers)
     if numbers and not (highest >= ord("X") and _has_hexadecimal(data)):
         columns = _read_with_arrow(data, count, shape, numbers)

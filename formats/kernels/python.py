@@ -31,6 +31,7 @@ from feedline.formats.kernels.codes import (
 from feedline.formats.kernels.example_reader import MismatchError, column_values, read_example
 from feedline.formats.kernels.images import render_image as render_image
 from feedline.formats.kernels.images import render_image_portable as render_image_portable
+from feedline.formats.kernels.number_reader import plain_number
 from feedline.formats.kernels.protobuf import MalformedError, varint
 from feedline.formats.kernels.tar_reader import usual_members
 
@@ -171,6 +172,25 @@ def split_tar_samples(
         sample[field] = content
         samples[len(samples) - goes_on :], ends[len(ends) - goes_on :] = [sample], [end]
     return samples, _int64_bytes(ends)
+
+
+def parse_number_rows(data: Buffer, delimiter: bytes, kinds: bytes, rows: int, /) -> tuple[bytearray, bytearray] | None:
+    """The values of `rows` lines, column after column in eight bytes each, and a byte for each: 1 if it is empty.
+
+    `kinds` has "i" for an int64 field, "f" for a float64 one, and anything else for one that is not wanted. The result
+    is None if `data` holds a quote, another count of lines or fields, or a number that is in any way unusual.
+    """
+    text = bytes(data).replace(b"\r\n", b"\n")
+    lines = [line.split(delimiter) for line in text.removesuffix(b"\n").split(b"\n")] if text else []
+    wanted = [position for position, kind in enumerate(kinds) if kind in b"if"]
+    regular = len(lines) == rows and all(len(line) == len(kinds) for line in lines) and not re.search(rb'["\r]', text)
+    if not (wanted and regular and delimiter in b",;|\t :"):
+        return None
+    cells = [(line[position], kinds[position]) for position in wanted for line in lines]
+    values = [plain_number(cell, kind) if cell else bytes(8) for cell, kind in cells]
+    if None in values:
+        return None
+    return bytearray().join(filter(None, values)), bytearray(not cell for cell, _ in cells)
 
 
 def parse_examples(

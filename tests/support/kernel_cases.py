@@ -280,6 +280,24 @@ def _split_tar_samples(rng: Random):
     return _exact(tar_bytes(rng)), rng.choice([b"", b"", b"a"]), *limits
 
 
+def _number_text(rng: Random, kind: int) -> bytes:
+    digits = str(rng.choice([rng.randrange(10 ** rng.randint(1, 19)), (1 << rng.randint(53, 61)) + rng.randrange(9)]))
+    if kind != ord("i"):
+        cut = rng.randint(0, len(digits) - 1)
+        digits = rng.choice([digits, f"{digits[:cut] or 0}.{digits[cut:]}", f"0.000{digits}"])
+        digits += rng.choice(["", "", "", f"e{rng.randint(-9, 9)}", f"E{rng.randint(-30, 30):+03}"])
+    odd = ["", "", "0", "0.0", "-", "01", "+1", "1.", ".5", "1e", "1e+-1", "1e1000", "nan", "9" * 20, '"1"', " 1", "\r"]
+    return (rng.choice(["", "-"]) + digits if rng.random() < 0.9 else rng.choice(odd)).encode()
+
+
+def _parse_number_rows(rng: Random):
+    kinds, rows = bytes(rng.choices(b"iff-", k=rng.randrange(4))), rng.randrange(4)
+    delimiter, end = rng.choice(b",,,,\t.\0").to_bytes(), rng.choice([b"\n", b"\r\n"])
+    data = b"".join(delimiter.join(_number_text(rng, kind) for kind in kinds) + end for _ in range(rows))
+    data = rng.choice([data, data, data, data[:-1], mutated(rng, data)])
+    return _exact(data), delimiter, kinds, rows if rng.random() < 0.9 else rng.choice([0, 1, 2, *EXTREMES])
+
+
 def _bytes(rng: Random):
     return (_exact(rng.randbytes(rng.randrange(70))),)
 
@@ -300,6 +318,7 @@ ARGUMENTS = {
     ),
     "split_json_lines": _split_json_lines,
     "split_tar_samples": _split_tar_samples,
+    "parse_number_rows": _parse_number_rows,
     "parse_examples": _parse_examples,
     "encode_varints": lambda rng: (np.array([_number(rng) for _ in range(rng.randrange(30))], "u8").view(np.int64),),
     "parse_example_spans": _parse_example_spans,

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline.formats import kernels
 from feedline.formats.csv import columns as csv_columns
 from feedline.formats.csv import format as csv_files
 from feedline.formats.csv import syntax as csv_rows
@@ -129,3 +130,18 @@ def test_decode_csv_reads_back_one_row_or_many(rows, as_bytes):
         lines.append(out.getvalue()[:-2].encode() if as_bytes else out.getvalue()[:-2])
     assert fl.decode_csv(lines[0], ["", 0]) == rows[0]
     assert list(zip(*fl.decode_csv(lines, ["", 0]), strict=True)) == rows
+
+
+@settings(max_examples=100)
+@given(
+    cells=st.lists(NUMBERS | st.floats(-1e5, 1e5).map(repr) | st.integers(-300, 300).map(str), min_size=3, max_size=3),
+    declared=st.lists(st.sampled_from([np.uint8, np.int64(7), np.float16, 0.5, float]), min_size=2, max_size=2),
+    inferred=st.booleans(),
+)
+def test_rows_of_numbers_are_read_alike_without_the_kernel(path, cells, declared, inferred):
+    path.write_text("a;b;c\n1;x;2.5\n" + ";".join(cells))
+    options = {"select_cols": ["c", "a"], "header": True, "field_delim": ";", "decimal": ".", "thousands": ""}
+    with mock.patch.object(csv_files, "SAMPLE_BYTES", 14):
+        quick = read(path, None if inferred else declared, **options)
+        with mock.patch.object(kernels, "parse_number_rows", return_value=None):
+            assert repr(read(path, None if inferred else declared, **options)) == repr(quick)
