@@ -35,6 +35,7 @@ _KEYS_REMEMBERED = 1 << 12
 _MAX_FIELDS = 1 << 16
 # The stages that follow never look inside a sample's bytes, so its blocks need not fit the processor's cache.
 _RUN_BYTES = 3 * BLOCK_BYTES
+_LARGE_SAMPLE_BYTES = 1 << 14
 
 
 Sample = dict[str, Any]
@@ -126,7 +127,7 @@ class TarFormat(StreamFormat):
             else:
                 sample = yield from self._usual_runs(window, sample)
 
-    def _usual_runs(self, window: ByteWindow, sample: _OpenSample) -> Generator[_Run, None, _OpenSample]:
+    def _usual_runs(self, window: ByteWindow, sample: _OpenSample) -> Generator[_Run, None, _OpenSample | None]:
         """Has the kernel go on after `sample` for as long as it can. Returns the sample that is then open."""
         start = sample.end
         samples, ends = self._usual_samples(window.data[start - window.offset :], sample.key)
@@ -138,11 +139,23 @@ class TarFormat(StreamFormat):
             # The last may go on, so it is read again with what follows.
             start += int(ends[-2])
             window.advance(start - window.offset)
-            if 2 * len(window.data) < (size := min(4 * start, BLOCK_BYTES)):
-                window.peek(size)
-            samples, ends = self._usual_samples(window.data)
+            samples, ends = self._next_samples(window, large=ends[-1] >= len(ends) * _LARGE_SAMPLE_BYTES)
+        if not samples:
+            return None
         window.advance(start + int(ends[0]) - window.offset)
         return _OpenSample(samples[0], window.offset)
+
+    def _next_samples(self, window: ByteWindow, large: bool) -> tuple[list[Sample], Any]:
+        if large and (cached := window.cached(min(4 * window.offset, _RUN_BYTES + BLOCK_BYTES))):
+            # This spares large members their copy through the window.
+            descriptor, size = cached
+            samples, ends = kernels.read_tar_samples(
+                descriptor, window.offset, size, self.max_record_bytes, _MAX_FIELDS
+            )
+            return samples, np.frombuffer(ends, np.int64)
+        if 2 * len(window.data) < (size := min(4 * window.offset, BLOCK_BYTES)):
+            window.peek(size)
+        return self._usual_samples(window.data)
 
     def _usual_samples(self, data: memoryview, open_key: str = "") -> tuple[list[Sample], Any]:
         key = open_key.encode("utf-8", "surrogateescape")

@@ -174,6 +174,18 @@ def split_tar_samples(
     return samples, _int64_bytes(ends)
 
 
+def read_tar_samples(
+    descriptor: int, offset: int, size: int, max_bytes: int, max_fields: int, /
+) -> tuple[list[dict[str, Any]], bytearray]:
+    """`split_tar_samples` of `size` bytes of a file. In C, a large member is read straight into its `bytes`.
+
+    The file must have so many. If a read fails or falls short, there may be no samples.
+    """
+    if not (0 <= offset < 1 << 62 and 0 <= size <= 1 << 30):
+        raise ValueError("the offset or the size is out of range")
+    return split_tar_samples(os.pread(descriptor, size, offset), b"", max_bytes, max_fields)
+
+
 def parse_number_rows(data: Buffer, delimiter: bytes, kinds: bytes, rows: int, /) -> tuple[bytearray, bytearray] | None:
     """The values of `rows` lines, column after column in eight bytes each, and a byte for each: 1 if it is empty.
 

@@ -47,6 +47,7 @@ INTERNAL bool collect_spans(const Py_buffer *data, const Py_buffer *starts, cons
     apply(split_lines) \
     apply(split_json_lines) \
     apply(split_tar_samples) \
+    apply(read_tar_samples) \
     apply(parse_number_rows) \
     apply(parse_examples) \
     apply(parse_example_spans) \

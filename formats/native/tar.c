@@ -1,6 +1,8 @@
 /* The usual members of a tar archive, grouped into WebDataset samples. Anything else is left to tar.py. */
 #include "kernels.h"
 
+#include <unistd.h>
+
 enum { BLOCK = 512, NAME_BYTES = 100, FOLDER_AT = 345, FOLDER_BYTES = 155, MOST_EXTENSION_BYTES = 1 << 20 };
 
 typedef struct {
@@ -46,11 +48,16 @@ static const uint8_t *take_entry(Span *rest, Span *content) {
 static bool read_pax(Span records, Span *name) {
     while (records.start < records.end) {
         size_t size = 0, at = 0, left = span_size(records);
-        while (at < left && at < 8 && (uint8_t)(records.start[at] - '0') < 10) size = 10 * size + (records.start[at++] & 15);
+        for (; at < left && at < 8 && (uint8_t)(records.start[at] - '0') < 10; at++) {
+            size = 10 * size + (records.start[at] & 15);
+        }
         if (size > left || size < at + 2 || records.start[at] != ' ' || records.start[size - 1] != '\n') return false;
         Span record = {records.start + at + 1, records.start + size - 1};
-        if (starts_with(record, "path=")) *name = (Span){record.start + 5, record.end};
-        else if (starts_with(record, "path") || starts_with(record, "size") || starts_with(record, "GNU.")) return false;
+        if (starts_with(record, "path=")) {
+            *name = (Span){record.start + 5, record.end};
+        } else if (starts_with(record, "path") || starts_with(record, "size") || starts_with(record, "GNU.")) {
+            return false;
+        }
         records.start += size;
     }
     return true;
@@ -94,7 +101,12 @@ static size_t split_name(const Member *member, Vector *text) {
     return (size_t)(dot - name);
 }
 
-enum { KNOWN_FIELDS = 8 };
+enum { KNOWN_FIELDS = 8, LARGE_BYTES = 1 << 13, STEP_BYTES = 1 << 12 };
+
+typedef struct {
+    char *target;
+    Span content;
+} Hole;
 
 typedef struct {
     PyObject *samples, *key_name;
@@ -103,6 +115,8 @@ typedef struct {
     Vector name, key, ends;
     uint64_t bytes, max_bytes, max_fields;
     Span open_key;
+    /* If set, large contents are not in the data. Each gets a `Hole` here, and is read later. */
+    Vector *holes;
 } Grouping;
 
 static PyObject *field_name(Grouping *group, size_t number, const char *start, Py_ssize_t size) {
@@ -120,8 +134,10 @@ static bool begin_sample(Grouping *group, size_t key_size) {
     PyObject *key = PyUnicode_DecodeUTF8((const char *)group->name.bytes, (Py_ssize_t)key_size, "surrogateescape");
     PyObject *sample = key ? PyDict_New() : NULL;
     group->key.size = group->bytes = 0;
-    bool begun = sample && PyDict_SetItem(sample, group->key_name, key) == 0 && PyList_Append(group->samples, sample) == 0 &&
-                 vector_append(&group->key, group->name.bytes, key_size) && vector_append(&group->ends, &(int64_t){0}, 8);
+    bool begun = sample && PyDict_SetItem(sample, group->key_name, key) == 0 &&
+                 PyList_Append(group->samples, sample) == 0 &&
+                 vector_append(&group->key, group->name.bytes, key_size) &&
+                 vector_append(&group->ends, &(int64_t){0}, 8);
     group->sample = sample;
     Py_XDECREF(key);
     Py_XDECREF(sample);
@@ -139,29 +155,31 @@ static bool add_member(Grouping *group, const Member *member) {
     if (size + (goes_on ? group->bytes : 0) > group->max_bytes || count > group->max_fields) return false;
     const char *start = (const char *)group->name.bytes + key_size + 1;
     PyObject *field = field_name(group, count, start, (Py_ssize_t)(group->name.size - key_size - 1));
-    if (!field || (goes_on ? PyDict_Contains(group->sample, field) : !PyUnicode_Compare(field, group->key_name))) return false;
+    if (!field) return false;
+    if (goes_on ? PyDict_Contains(group->sample, field) : !PyUnicode_Compare(field, group->key_name)) return false;
     if (!goes_on && !begin_sample(group, key_size)) return false;
-    PyObject *content = PyBytes_FromStringAndSize((const char *)member->content.start, (Py_ssize_t)size);
+    bool later = group->holes && size >= LARGE_BYTES;
+    PyObject *content = PyBytes_FromStringAndSize(later ? NULL : (const char *)member->content.start, (Py_ssize_t)size);
     bool added = content && PyDict_SetItem(group->sample, field, content) == 0;
+    if (added && later) {
+        added = vector_append(group->holes, &(Hole){PyBytes_AsString(content), member->content}, sizeof(Hole));
+    }
     Py_XDECREF(content);
     group->bytes += size;
     memcpy(group->ends.bytes + group->ends.size - 8, &member->end, 8);
     return added;
 }
 
-KERNEL(split_tar_samples) {
-    Py_buffer data, open_key;
-    unsigned long long max_bytes, max_fields;
-    if (!PyArg_ParseTuple(args, "y*y*KK", &data, &open_key, &max_bytes, &max_fields)) return NULL;
-    Grouping group = {.max_bytes = max_bytes, .max_fields = max_fields, .open_key = span_of(&open_key)};
+static PyObject *group_samples(Span data, Grouping group) {
     group.samples = PyList_New(0);
     group.key_name = PyUnicode_InternFromString("__key__");
-    Span rest = span_of(&data);
+    Span rest = data;
     for (Member member; group.samples && group.key_name && take_member(&rest, &member);) {
-        member.end = rest.start - span_of(&data).start;
+        member.end = rest.start - data.start;
         if (!add_member(&group, &member)) break;
     }
     if (group.name.out_of_memory || group.key.out_of_memory || group.ends.out_of_memory) PyErr_NoMemory();
+    if (group.holes && group.holes->out_of_memory) PyErr_NoMemory();
     PyObject *result = PyErr_Occurred() ? NULL : Py_BuildValue("ON", group.samples, bytearray_of(&group.ends));
     for (size_t i = 0; i < KNOWN_FIELDS; i++) Py_XDECREF(group.fields[i]);
     Py_XDECREF(group.samples);
@@ -169,6 +187,77 @@ KERNEL(split_tar_samples) {
     free(group.name.bytes);
     free(group.key.bytes);
     free(group.ends.bytes);
+    return result;
+}
+
+KERNEL(split_tar_samples) {
+    Py_buffer data, open_key;
+    unsigned long long max_bytes, max_fields;
+    if (!PyArg_ParseTuple(args, "y*y*KK", &data, &open_key, &max_bytes, &max_fields)) return NULL;
+    Grouping group = {.max_bytes = max_bytes, .max_fields = max_fields, .open_key = span_of(&open_key)};
+    PyObject *result = group_samples(span_of(&data), group);
     RELEASE_BUFFERS(&data, &open_key);
+    return result;
+}
+
+static bool read_exactly(int descriptor, void *target, size_t size, int64_t offset) {
+    return pread(descriptor, target, size, (off_t)offset) == (ssize_t)size;
+}
+
+/* Reads whole entries to their places in `data`, all but the contents of large files. Returns where they end. */
+static size_t read_around_contents(int descriptor, int64_t offset, uint8_t *data, size_t size) {
+    size_t whole = 0, loaded = 0;
+    while (size - whole >= BLOCK) {
+        size_t needed = whole + BLOCK, end = 0;
+        if (needed <= loaded) {
+            int64_t content = octal(data + whole + 124, 12);
+            if (content < 0 || (uint64_t)content > size) break;
+            end = needed + ((size_t)content + BLOCK - 1) / BLOCK * BLOCK;
+            if (end > size) break;
+            if (content < LARGE_BYTES || data[whole + 156] == 'x' || data[whole + 156] == 'L') needed = end;
+        }
+        if (needed > loaded) {
+            size_t stop = size - needed < STEP_BYTES ? size : needed + STEP_BYTES;
+            if (!read_exactly(descriptor, data + loaded, stop - loaded, offset + (int64_t)loaded)) return 0;
+            loaded = stop;
+        } else if ((whole = end) > loaded) {
+            loaded = whole;
+        }
+    }
+    return whole;
+}
+
+KERNEL(read_tar_samples) {
+    int descriptor;
+    long long offset, size;
+    unsigned long long max_bytes, max_fields;
+    if (!PyArg_ParseTuple(args, "iLLKK", &descriptor, &offset, &size, &max_bytes, &max_fields)) return NULL;
+    if (offset < 0 || offset > INT64_MAX / 2 || size < 0 || size > 1 << 30) {
+        return PyErr_Format(PyExc_ValueError, "the offset or the size is out of range");
+    }
+    /* Only the pages that hold headers are ever touched. */
+    uint8_t *data = malloc((size_t)size + 1);
+    if (!data) return PyErr_NoMemory();
+    size_t whole;
+    Py_BEGIN_ALLOW_THREADS
+    whole = read_around_contents(descriptor, offset, data, (size_t)size);
+    Py_END_ALLOW_THREADS
+    Vector holes = {0};
+    Grouping group = {.max_bytes = max_bytes, .max_fields = max_fields, .open_key = {data, data}, .holes = &holes};
+    PyObject *result = group_samples((Span){data, data + whole}, group);
+    bool filled = true;
+    /* No other thread can reach these objects yet. */
+    Py_BEGIN_ALLOW_THREADS
+    for (size_t i = 0; result && filled && i < holes.size / sizeof(Hole); i++) {
+        Hole hole = ((Hole *)holes.bytes)[i];
+        filled = read_exactly(descriptor, hole.target, span_size(hole.content), offset + (hole.content.start - data));
+    }
+    Py_END_ALLOW_THREADS
+    if (!filled) {
+        Py_DECREF(result);
+        result = group_samples((Span){data, data}, group);
+    }
+    free(holes.bytes);
+    free(data);
     return result;
 }

@@ -67,6 +67,19 @@ class FileStream:
     def read_into(self, target: memoryview) -> int:
         return self._passed(self._file.readinto(target))
 
+    def cached(self, offset: int, most: int) -> tuple[int, int] | None:
+        """The descriptor, and how many of `most` bytes follow `offset`, if the system has the last of them in memory.
+
+        They can then be read out of order, which would defeat the read-ahead of a disk or a mounted bucket.
+        """
+        count = min(most, self._size - offset)
+        try:
+            descriptor = self._file.fileno()
+            found = count > 0 and os.preadv(descriptor, [bytearray(1)], offset + count - 1, os.RWF_NOWAIT)
+        except (OSError, AttributeError):
+            return None
+        return (descriptor, count) if found else None
+
     def skip(self, count: int) -> int:
         count = max(0, min(count, self._size - self._position))
         self._position = self._file.seek(self._position + count)
@@ -143,6 +156,10 @@ class ByteWindow:
         while len(self.data) < size and not self.at_end:
             self.fill(size)
         return self.data[:size]
+
+    def cached(self, most: int) -> tuple[int, int] | None:
+        """`FileStream.cached` from `offset` on, if the stream is a plain file."""
+        return self._stream.cached(self.offset, most) if isinstance(self._stream, FileStream) else None
 
     def give_away(self) -> memoryview:
         """`data`, which will not be overwritten: the next read goes to a new buffer."""

@@ -18,6 +18,7 @@ from feedline.formats import kernels
 from feedline.formats.webdataset import TarFormat
 
 FORMAT = TarFormat()
+SIZES = ("cls", 9), ("jpg", 80_000)
 FILES = [("a.cls", b"1"), ("a.txt", b"x" * 600), ("b.cls", b""), ("c.cls", b"3\0"), ("c.txt", bytes(1024))]
 
 
@@ -185,10 +186,23 @@ def test_files_written_by_webdataset(samples, name, count):
 def test_the_kernel_reads_what_python_alone_would(path):
     for seed in range(300):
         path.write_bytes(tar_bytes(Random(seed)) + bytes(1024))
-        limited = TarFormat(max_record_bytes=1000)
+        limited = TarFormat(max_record_bytes=25_000)
         with mock.patch.object(kernels, "split_tar_samples", lambda *_: ([], bytearray())):
             expected = read(limited, path)
         assert read(limited, path) == expected, seed
+
+
+def test_large_members_are_the_same_when_read_straight_from_the_file(path):
+    rng = Random(0)
+    files = [(f"{n}.{field}", rng.randbytes(rng.randrange(size))) for n in range(200) for field, size in SIZES]
+    data = archive([*files[:301], ("README", b"?"), *files[301:]])
+    path.write_bytes(data)
+    whole = read(FORMAT, path)
+    assert whole.records == samples_of(files)
+    assert read(FORMAT, path, whole.places[99]) == (whole.records[100:], whole.places[100:], [])
+    path.write_bytes(data[: whole.places[180][1] + 600])
+    records, _, [(_, message)] = read(FORMAT, path)
+    assert (records, "cut short" in message) == (whole.records[:181], True)
 
 
 def test_an_index_gives_the_same_samples_and_keys(tmp_path):

@@ -4,6 +4,7 @@ import functools
 import os
 import struct
 import tarfile
+import tempfile
 from random import Random
 
 import numpy as np
@@ -261,7 +262,7 @@ def tar_bytes(rng: Random) -> bytes:
         field = rng.choice([".jpg", ".CLS", ".cls", ".seg.png", f".{rng.randrange(99)}"])
         odd = [".a", "d/.a", "a", "a.", "a.É", "__a__/b.c", "a.__KEY__", ""]
         member = tarfile.TarInfo(rng.choice(odd) if rng.random() < 0.05 else key + field)
-        member.size, member.mtime = rng.choice([0, 1, 511, 512, 513]), rng.choice([0, 0.5])
+        member.size, member.mtime = rng.choice([0, 1, 511, 512, 513, 4000, 8191, 8192, 20_000]), rng.choice([0, 0.5])
         if rng.random() < 0.05:
             member.type = rng.choice(b"\x00157SxL").to_bytes()
         if rng.random() < 0.05:
@@ -276,8 +277,22 @@ def tar_bytes(rng: Random) -> bytes:
 
 
 def _split_tar_samples(rng: Random):
-    limits = rng.choice([600, 1 << 30, 1 << 30]), rng.choice([0, 2, 99, 99, 99])
+    limits = rng.choice([9000, 1 << 30, 1 << 30]), rng.choice([0, 2, 99, 99, 99])
     return _exact(tar_bytes(rng)), rng.choice([b"", b"", b"a"]), *limits
+
+
+@functools.cache
+def _scratch_file():
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _read_tar_samples(rng: Random):
+    data, _, *limits = _split_tar_samples(rng)
+    offset = rng.randrange(9)
+    os.pwrite(_scratch_file(), data, offset)
+    size = rng.choice([len(data), len(data), rng.randint(0, len(data)), rng.choice(EXTREMES[:5])])
+    return _scratch_file(), offset, size, *limits
 
 
 def _number_text(rng: Random, kind: int) -> bytes:
@@ -319,6 +334,7 @@ ARGUMENTS = {
     "split_json_lines": _split_json_lines,
     "split_tar_samples": _split_tar_samples,
     "parse_number_rows": _parse_number_rows,
+    "read_tar_samples": _read_tar_samples,
     "parse_examples": _parse_examples,
     "encode_varints": lambda rng: (np.array([_number(rng) for _ in range(rng.randrange(30))], "u8").view(np.int64),),
     "parse_example_spans": _parse_example_spans,
