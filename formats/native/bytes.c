@@ -20,10 +20,13 @@ bool vector_grow(Vector *vector, size_t extra) {
 bool is_utf8(Span text) {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
     while (text.start < text.end) {
-        if (span_size(text) >= 8 && !(load64(text.start) & HIGH_BITS)) {
-            text.start += 8;
-            continue;
+        while (span_size(text) >= 16 && !((load64(text.start) | load64(text.start + 8)) & HIGH_BITS)) text.start += 16;
+        if (span_size(text) >= 8) {
+            uint64_t high = load64(text.start) & HIGH_BITS;
+            text.start += high ? lowest_set_bit(high) / 8 : 8;
+            if (!high) continue;
         }
+        if (text.start == text.end) break;
         uint8_t lead = *text.start;
         if (lead < 0x80) {
             text.start++;
