@@ -147,7 +147,7 @@ def spdl(kind):
             for at in range(0, len(held), size):
                 yield {field: [sample[field] for sample in held[at : at + size]] for field in held[0]}
 
-    return rate(epoch, records)
+    return rate(epoch, records, lambda batch: len(batch["cls"]))
 
 
 def whole_rows():

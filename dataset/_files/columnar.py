@@ -10,6 +10,7 @@ from feedline._files.base import FileDataset, FileOptions, expand_options
 from feedline._sources.files import Files
 from feedline._sources.paths import Paths
 from feedline._sources.tables import CountedTableFiles, IndexedTableFiles
+from feedline.formats.arguments import check_columns
 from feedline.formats.columns.blocks import StringBlock, object_array
 from feedline.formats.records.format import OnDamage, RecordFormat
 from feedline.iterators.plans.specs import TensorSpec
@@ -58,7 +59,6 @@ class ParquetDataset(FileDataset[dict[str, Any]]):
         int96_unit: Literal["ns", "us", "ms", "s"] = "ns",
         **options: Unpack[FileOptions],
     ) -> None:
-        from feedline.formats.arrow.tables import check_columns
         from feedline.formats.parquet.format import ParquetFormat
 
         if filters is not None:
@@ -107,7 +107,6 @@ class ArrowDataset(FileDataset[dict[str, Any]]):
         from feedline.formats.arrow.format import ArrowFormat
         from feedline.formats.arrow.positions import ArrowCatalog
         from feedline.formats.arrow.saved import without_descriptions
-        from feedline.formats.arrow.tables import check_columns
 
         rows = ArrowFormat(check_columns(columns), max_record_bytes=options["max_record_bytes"])
         self._read_files(filenames, rows, options)

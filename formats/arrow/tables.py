@@ -59,15 +59,6 @@ class ColumnarFormat(RecordFormat):
             yield from self.within_limit(path, first + half, batch.slice(half), on_damage)
 
 
-def check_columns(columns: Any) -> tuple[str, ...] | None:
-    if columns is None:
-        return None
-    names = (columns,) if isinstance(columns, str) or not hasattr(columns, "__iter__") else tuple(columns)
-    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise InvalidArgumentError(f"columns must be None or a list of different names, not {columns!r}")
-    return tuple(map(str, names))
-
-
 def consecutive(block: Block, first: int) -> Records:
     """Rows that follow `first` others in their file."""
     return Records(block, partial(_place_after, first))

@@ -81,8 +81,8 @@ def declared_column(entry: Any, where: str) -> Column:
     if isinstance(value, np.ndarray) and value.size <= 1:
         value = value.reshape(-1)[0] if value.size else value.dtype
     try:
-        if isinstance(entry, str) and re.fullmatch(r"datetime64(\[\w+\])?", entry):
-            value = np.dtype(entry)
+        if isinstance(value, str) and re.fullmatch(r"datetime64(\[\w+\])?", value):
+            value = np.dtype(value)
         if isinstance(value, np.datetime64):
             return Column(_time_dtype(value.dtype, where), value)
         if isinstance(value, type | np.dtype):

@@ -22,6 +22,7 @@ from feedline.formats.records.index_files import IndexFile
 from feedline.formats.records.stream_format import Findings, Found, StreamFormat, resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, StreamDamage
 from feedline.formats.storage.compression import detect_compression, suffix_compression
+from feedline.formats.storage.signatures import refuse_unsupported
 
 _MOST_RECORDS = 1024
 # An index is known by where these first records end, since a function's name says little about what it does.
@@ -147,6 +148,8 @@ class CustomFormat(StreamFormat):
             record = self.read_record(file)
         except Exception as error:
             if file.failure is None and not (is_system_failure(error) or isinstance(error, RemoteFileError)):
+                if not window.offset:
+                    refuse_unsupported(bytes(window.data[:256]))
                 cause = ", where the file ends," if file.short_read else ""
                 raise StreamDamage(f"at byte {window.offset:,}{cause} {self.name} raised {error!r:.300}") from error
             raise file.failure or error from None

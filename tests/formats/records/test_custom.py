@@ -108,6 +108,13 @@ def test_a_cut_file_is_damage_if_the_function_raises_and_is_logged_if_not(path, 
     assert "asked for 1,200 bytes and got 1,199" in caplog.text
 
 
+def test_an_encrypted_file_is_named(path):
+    path.write_bytes(b"Salted__" + bytes(24))
+    with pytest.raises(fl.DataLossError, match="encrypted"):
+        list(fl.RecordDataset(path, pickle.load))
+    assert len(list(fl.RecordDataset(path, lambda file: file.read(8)))) == 4
+
+
 def test_what_the_function_swallows_is_still_reported(path):
     def careless(file):
         try:
