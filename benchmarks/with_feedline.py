@@ -51,12 +51,8 @@ def csv():
 
 def photos():
     spec = {"image": fl.FixedLenFeature((), bytes), "label": fl.FixedLenFeature((), np.int64)}
-
-    def load(row, rng):
-        return work.crop_and_flip(fl.decode_image(row["image"], channels=3), rng), row["label"]
-
     rows = _records("photos").shuffle(512, seed=0).parse_example(spec)
-    return _run(rows.random_map(load, seed=0, num_parallel_calls=AUTO).batch(32))
+    return _run(rows.decode_images(fl.image.RandomCrop(224), fl.image.RandomFlip(), seed=0).batch(32))
 
 
 def python_map():

@@ -40,20 +40,20 @@ def tensors(batch):
 def main(folder):
     pictures = fl.ImageFolder(folder)
     train, test = pictures.split([0.8, 0.2], seed=0)
-    train = train.shuffle(seed=0).decode_images(*AUGMENT, *FOR_THE_MODEL, seed=0).batch(16).map(tensors).prefetch()
-    test = test.decode_images(*CENTRE, *FOR_THE_MODEL).batch(64).map(tensors).prefetch()
+    train = train.shuffle(seed=0).decode_images(*AUGMENT, *FOR_THE_MODEL, seed=0).batch(16).prefetch()
+    test = test.decode_images(*CENTRE, *FOR_THE_MODEL).batch(64).prefetch()
 
     torch.manual_seed(0)
     features = nn.Conv2d(3, 16, 4, stride=4), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
     model = nn.Sequential(*features, nn.Linear(64, len(pictures.classes)))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     for epoch in range(EPOCHS):
-        for images, labels in train.with_epoch(epoch):
+        for images, labels in map(tensors, train.with_epoch(epoch)):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
     with torch.no_grad():
-        correct = torch.cat([model(images).argmax(1) == labels for images, labels in test])
+        correct = torch.cat([model(images).argmax(1) == labels for images, labels in map(tensors, test)])
     print(f"Test accuracy over {len(pictures.classes)} classes: {correct.float().mean():.3f}")
 
 

@@ -42,13 +42,14 @@ def read_pair(mask_path):
     return mask.parent.with_name("images").joinpath(f"{mask.stem}.jpg").read_bytes(), mask.read_bytes()
 
 
-def tensors(images, masks):
+def tensors(batch):
+    images, masks = batch
     return torch.from_numpy(images), torch.from_numpy(masks).long()
 
 
 def batches(paths, *steps):
     pairs = paths.map(read_pair).decode_images(*steps, *FOR_THE_MODEL, key=0, masks=[1], seed=0)
-    return pairs.batch(8).map(tensors).prefetch()
+    return pairs.batch(8).prefetch()
 
 
 def main(folder):
@@ -60,12 +61,14 @@ def main(folder):
     model = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, CLASSES, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
     for epoch in range(EPOCHS):
-        for images, masks in train.with_epoch(epoch):
+        for images, masks in map(tensors, train.with_epoch(epoch)):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images), masks, ignore_index=IGNORED).backward()
             optimizer.step()
     with torch.no_grad():
-        correct = torch.cat([(model(images).argmax(1) == masks)[masks != IGNORED] for images, masks in test])
+        correct = torch.cat(
+            [(model(images).argmax(1) == masks)[masks != IGNORED] for images, masks in map(tensors, test)]
+        )
     print(f"Share of test pixels in the right class: {correct.float().mean():.3f}")
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from feedline.formats.arguments import integer
 from feedline.formats.columns.batching import split_keys
-from feedline.formats.columns.blocks import Array, Block, ListBlock, SpareBlock, StructBlock, join_results
+from feedline.formats.columns.blocks import Array, Block, ListBlock, StructBlock, join_results
+from feedline.formats.columns.recycling import Recycler
 from feedline.formats.columns.trees import Branch, branch_of
 from feedline.formats.errors import Error, InvalidArgumentError
 from feedline.formats.images import jpeg
@@ -95,7 +96,7 @@ class DecodeImages(Transforming):
 
     def transform(self, context: Context, labels: Labels) -> Transform:
         key = context.key(self, self.name, hidden_shards(self, labels)) if self.randomness() else 0
-        return _Decoding(self.renderer, self.fields, key)
+        return _Decoding(self.renderer, self.fields, key, Recycler())
 
     def dispatcher(self, context: Context, labels: Labels) -> Dispatcher:
         return Dispatcher(context, self, self.transform(context, labels), self.parallelism)
@@ -106,6 +107,7 @@ class _Decoding:
     renderer: Renderer
     fields: _Fields
     random_key: int
+    recycler: Recycler
 
     def __call__(self, block: Block, labels: Sequence[int]) -> Outcome:
         each = self.renderer.recipe.draws
@@ -156,7 +158,7 @@ class _Decoding:
             outs = [np.empty(recipe.shape(plan.canvas.height, plan.canvas.width), recipe.dtype) for plan in plans]
             pictures = ListBlock(outs)
         else:
-            pictures = SpareBlock(np.empty((len(plans), *recipe.shape(*recipe.size)), recipe.dtype))
+            pictures = self.recycler.empty((len(plans), *recipe.shape(*recipe.size)), recipe.dtype)
             outs = list(pictures.array)
         done, damage = renderer.render(plans, outs)
         results: dict[Key | None, Block] = {key: ListBlock([row[key] for row in moved[:done]]) for key in masks | boxes}
