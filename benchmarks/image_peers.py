@@ -109,7 +109,9 @@ def spdl(work):
         paths, labels = zip(*rows, strict=True)
         return (normalized if work.imagenet else np.stack)(list(map(load, paths))), np.array(labels)
 
-    def epoch(files=tuple(work.files())):
+    files = work.files()
+
+    def epoch():
         builder = PipelineBuilder().add_source(random.sample(files, len(files))).aggregate(work.batch_size)
         pipeline = builder.pipe(load_batch, concurrency=CORES).add_sink(2).build(num_threads=CORES)
         with pipeline.auto_stop():

@@ -101,7 +101,7 @@ ALWAYS_INLINE void render_rows(const Rendering *rendering, const Resizer *resize
 }
 
 #if defined(AVX2)
-AVX2 static void rows_by_avx2(const Rendering *rendering, const Resizer *resizer, const Scratch *scratch) {
+AVX2 static void render_by_avx2(const Rendering *rendering, const Resizer *resizer, const Scratch *scratch) {
     render_rows(rendering, resizer, scratch);
 }
 #endif
@@ -117,7 +117,7 @@ static void render_with(const Rendering *rendering, const Resizer *resizer, cons
     }
 #if defined(AVX2)
     if (rendering->use_vectors) {
-        rows_by_avx2(rendering, resizer, scratch);
+        render_by_avx2(rendering, resizer, scratch);
         return;
     }
 #endif

@@ -18,7 +18,9 @@ MOST_PIXELS = 1 << 20
 
 @functools.cache
 def _files():
-    return [data for size in [(1, 1), (3, 17), (33, 2), (64, 64), (70, 131)] for data in jpegs(*size).values()]
+    return [
+        data for size in [(1, 1), (3, 17), (33, 2), (64, 64), (70, 131), (120, 150)] for data in jpegs(*size).values()
+    ]
 
 
 def _by_pillow(data, unit, channels):

@@ -41,16 +41,18 @@ def distance(first, second):
 
 
 def jpegs(height, width):
-    """One of each kind, by name."""
+    """One of each kind, by name. High qualities make even small ones long enough for the extension to trim them."""
     colour = picture(height, width, grain=2)
-    found = {name: simplejpeg.encode_jpeg(np.array(colour), colorsubsampling=name) for name in ("440", "411")}
+    found = {name: simplejpeg.encode_jpeg(np.array(colour), 95, colorsubsampling=name) for name in ("440", "411")}
     for name in "4:4:4", "4:2:2", "4:2:0":
-        found[name] = encoded(colour, "JPEG", subsampling=name)
+        found[name] = encoded(colour, "JPEG", subsampling=name, quality=95)
         found[f"{name} progressive"] = encoded(colour, "JPEG", subsampling=name, progressive=True)
         found[f"{name} restarts"] = encoded(colour, "JPEG", subsampling=name, restart_marker_blocks=3)
+    found["full blocks"] = encoded(colour, "JPEG", quality=100)
+    found["own tables"] = encoded(colour, "JPEG", quality=98, optimize=True)
     found["rgb"] = encoded(colour, "JPEG", keep_rgb=True)
-    found["grey"] = encoded(colour.convert("L"), "JPEG")
-    found["grey, subsampled"] = encoded(colour.convert("L"), "JPEG", subsampling="4:2:0")
+    found["grey"] = encoded(colour.convert("L"), "JPEG", quality=100)
+    found["grey, subsampled"] = encoded(colour.convert("L"), "JPEG", subsampling="4:2:0", quality=100)
     found["cmyk"] = encoded(colour.convert("CMYK"), "JPEG")
     return found
 

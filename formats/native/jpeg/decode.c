@@ -1,17 +1,16 @@
 #include "decode.h"
 
 #include <setjmp.h>
-#include <stdio.h>
 
-#include <jpeglib.h>
+#include "trim.h"
 
 #if !defined(LIBJPEG_TURBO_VERSION_NUMBER) || LIBJPEG_TURBO_VERSION_NUMBER < 2001000
 #error "Partial decoding needs libjpeg-turbo 2.1 or later. Feedline works without it, a little more slowly."
 #endif
 
-/* Colour is interpolated from the next columns, and by another method in a very narrow strip. So that the crop is
-   a slice of the whole picture, this many more columns are decoded on each side, and this many at least. */
-enum { SPARE_COLUMNS = 2, NARROWEST = 16 };
+/* Colour is interpolated from the next pixels, and by another method in a very narrow strip. So that the crop is a
+   slice of the whole picture, this many more are decoded on each side, and this many at least. */
+enum { SPARE_PIXELS = 2, NARROWEST = 16 };
 /* libjpeg guesses at these first coefficients where a progressive file lacks them, differently in each version. */
 enum { GUESSED_COEFFICIENTS = 10, ROWS_AT_ONCE = 16 };
 
@@ -64,30 +63,42 @@ static bool lacks_scans(const struct jpeg_decompress_struct *jpeg) {
     return false;
 }
 
-/* Returns the first column that will be decoded. */
-static JDIMENSION narrow_to(j_decompress_ptr jpeg, Extent columns) {
-    size_t right = columns.first + columns.count + SPARE_COLUMNS, span = columns.count + 2 * SPARE_COLUMNS;
-    if (right < NARROWEST) right = NARROWEST;
-    if (span < NARROWEST + SPARE_COLUMNS) span = NARROWEST + SPARE_COLUMNS;
-    JDIMENSION left = (JDIMENSION)(right > span ? right - span : 0);
-    JDIMENSION width = (right < jpeg->output_width ? (JDIMENSION)right : jpeg->output_width) - left;
-    jpeg_crop_scanline(jpeg, &left, &width);
-    return left;
+static Extent with_spare(Extent wanted, size_t side) {
+    size_t end = wanted.first + wanted.count + SPARE_PIXELS, count = wanted.count + 2 * SPARE_PIXELS;
+    if (end < NARROWEST) end = NARROWEST;
+    if (count < NARROWEST + SPARE_PIXELS) count = NARROWEST + SPARE_PIXELS;
+    size_t first = end > count ? end - count : 0;
+    return (Extent){first, (end < side ? end : side) - first};
+}
+
+static void choose_output(j_decompress_ptr jpeg, const Rendering *rendering) {
+    size_t channels = rendering->channels;
+    jpeg->out_color_space = channels == 1 ? JCS_GRAYSCALE : channels == 3 ? JCS_EXT_RGB : JCS_EXT_RGBA;
+    jpeg->scale_num = 1;
+    jpeg->scale_denom = (unsigned)rendering->unit;
+    jpeg_calc_output_dimensions(jpeg);
 }
 
 static bool decode_and_render(Decoder *decoder) {
     j_decompress_ptr jpeg = &decoder->jpeg;
     const Rendering *rendering = decoder->rendering;
-    size_t channels = rendering->channels;
-    if (channels == 2 || !has_end_marker(jpeg->src->next_input_byte, decoder->file.end)) return false;
-    jpeg->out_color_space = channels == 1 ? JCS_GRAYSCALE : channels == 3 ? JCS_EXT_RGB : JCS_EXT_RGBA;
-    jpeg->scale_num = 1;
-    jpeg->scale_denom = (unsigned)rendering->unit;
-    jpeg_start_decompress(jpeg);
-    if (lacks_scans(jpeg) || !fits(rendering, jpeg->output_height, jpeg->output_width)) return false;
+    size_t channels = rendering->channels, unit = (size_t)rendering->unit;
+    if (channels == 2 || DCTSIZE % unit || !has_end_marker(jpeg->src->next_input_byte, decoder->file.end)) return false;
+    choose_output(jpeg, rendering);
+    if (!fits(rendering, jpeg->output_height, jpeg->output_width)) return false;
 
     Extent rows = extent_of(&rendering->down, rendering->unit), columns = extent_of(&rendering->across, rendering->unit);
-    size_t left = narrow_to(jpeg, columns), stride = jpeg->output_width * channels;
+    Extent strip = with_spare(columns, jpeg->output_width);
+    Corner corner = trim_jpeg(jpeg, decoder->file, with_spare(rows, jpeg->output_height), strip, unit);
+    rows.first -= corner.top;
+    columns.first -= corner.left;
+    choose_output(jpeg, rendering);
+    jpeg_start_decompress(jpeg);
+    if (lacks_scans(jpeg)) return false;
+
+    JDIMENSION left = (JDIMENSION)(strip.first - corner.left), width = (JDIMENSION)strip.count;
+    jpeg_crop_scanline(jpeg, &left, &width);
+    size_t stride = width * channels;
     uint8_t *pixels = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, rows.count * stride);
     if (jpeg_skip_scanlines(jpeg, (JDIMENSION)rows.first) != rows.first) return false;
     for (size_t y = 0, count; y < rows.count; y += count) {

@@ -139,6 +139,21 @@ def test_a_crop_is_exactly_the_slice_of_the_whole(kind, size, seed):
     assert np.array_equal(rendered(JPEGS[kind], *steps, seed=seed), in_pillow(whole, *steps, seed=seed))
 
 
+def test_a_crop_may_need_codes_that_the_files_own_tables_lack():
+    """Neighbouring blocks are alike, but the first of a trimmed row is far from what comes before it."""
+    y, x = np.mgrid[:200, :400]
+    shades = 128 + 110 * np.cos(np.pi * x / 200) * np.cos(y / 400) + np.random.default_rng(0).integers(9, size=x.shape)
+    data = encoded(
+        Image.fromarray(np.where(x + y < 64, 128 + 1.5 * (x + y), shades).astype("u1")),
+        "JPEG",
+        quality=98,
+        optimize=True,
+    )
+    for seed in range(20):
+        steps, whole = [RandomCrop((60, 150))], Image.open(io.BytesIO(data))
+        assert np.array_equal(rendered(data, *steps, seed=seed, channels=1), in_pillow(whole, *steps, seed=seed))
+
+
 @settings(max_examples=400)
 @given(st.sampled_from(list(JPEGS)), sides(1, 40), st.sampled_from(list(MODES)), seeds, st.booleans())
 def test_the_pixels_are_the_same_without_the_extension(kind, size, channels, seed, flawed):
