@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from feedline._operators.batch import Batch
+from feedline._operators.ignore_errors import IgnoreErrors
+from feedline._operators.map import Map
 from feedline._operators.prefetch import Prefetch
 from feedline._operators.shard import Shard
 from feedline._sources.indexed_files import IndexedFiles
@@ -80,6 +83,7 @@ def _remarks(plan: Node, running: Node) -> Iterator[str]:
     moved = [stage for stage in written if isinstance(stage, Selector) and isinstance(stage.input, Elementwise)]
     if moved:
         yield f"Moved: {_names(moved)} runs earlier than written, so that only the elements that are kept are computed."
+    yield from _fused_jobs(running)
     drawing = [(stage, drawn) for stage in _with_lanes(running) if (drawn := stage.randomness())]
     if unseeded := [stage for stage, drawn in drawing if drawn.unseeded and not drawn.for_children]:
         yield f"Randomness: no seed in {_names(unseeded)}, so runs differ. A checkpoint keeps the seed that was drawn."
@@ -108,6 +112,25 @@ def _remarks(plan: Node, running: Node) -> Iterator[str]:
         yield "Checkpoints: exact. Workers, prefetch and progress may change between a save and a restore."
     if not any(isinstance(stage, Prefetch) for stage in written):
         yield "No prefetch: the training loop waits while each element is made. End with .prefetch() to overlap them."
+
+
+def _fused_jobs(plan: Node) -> Iterator[str]:
+    """No job is fused under `ignore_errors`."""
+    if isinstance(plan, IgnoreErrors):
+        return
+    batch = plan if isinstance(plan, Batch) and plan.stacks else None
+    last = plan if batch is None else batch.input
+    if not isinstance(last, Map) or not last.parallelism or last.rows_at_once:
+        for source in _first_lane(plan) if isinstance(plan, Lanes) else plan.inputs:
+            yield from _fused_jobs(source)
+        return
+    maps = [*last.fused(), last]
+    yield from _fused_jobs(maps[0].input)
+    calls = " and ".join(f"{stage.name}({stage.details()['function']})" for stage in maps)
+    if len(maps) > 1:
+        yield f"Fused: {calls} run as one job, so their workers pass results from one to the next."
+    if batch is not None:
+        yield f"Fused: the workers of {calls} can make whole batches, where those are large and read in order."
 
 
 def _work_of_lanes(lanes: Lanes) -> Iterator[str]:

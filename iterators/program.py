@@ -16,6 +16,7 @@ from feedline.iterators.plans.nodes import Node, pinned_seeds, stages, walk
 from feedline.iterators.plans.random_keys import draw_entropy
 from feedline.iterators.plans.revisions import Revising, Revisions, encoded_revisions
 from feedline.iterators.runtime.cancellation import Scope
+from feedline.iterators.runtime.cores import CoreShares
 from feedline.iterators.runtime.stats import Clock, Meter
 
 
@@ -32,7 +33,7 @@ class Program:
 
     def context(self, epoch: int, revisions: Revisions | None = None, *, serial: bool = False) -> Context:
         revising = Revising(revisions or Revisions(), {}).entering(self.optimized)
-        root = Context(Scope(), epoch, self.entropy, {}, self.meters, Meter(), revising, serial)
+        root = Context(Scope(), epoch, self.entropy, {}, self.meters, Meter(), revising, CoreShares(), serial)
         return root.entering(self.plan, self.pinned)
 
     def revised(self, epoch: int, cursor: RunCursor, ranks: Sequence[State]) -> Revisions:

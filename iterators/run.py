@@ -17,7 +17,7 @@ from feedline.iterators.plans.revisions import Revisions
 from feedline.iterators.program import Program
 from feedline.iterators.runtime.cancellation import Cancelled, Scope
 from feedline.iterators.runtime.interrupts import Registry, resend_ignored_interrupts
-from feedline.iterators.runtime.pacing import Pacer, keep_freed_memory
+from feedline.iterators.runtime.pacing import MAX_ROWS, Pacer, keep_freed_memory
 from feedline.iterators.runtime.stream import Cursor, Mark, Stream
 
 
@@ -154,12 +154,12 @@ class Run:
         if self.closed:
             raise Cancelled
         stream = self._stream or self._open()
-        paced = not stream.on_demand
-        chunk = stream.read(self._pacer.start() if paced else 1)
+        most = stream.at_hand() if stream.on_demand else MAX_ROWS
+        chunk = stream.read(self._pacer.start(most) if most else 1)
         self.ended = chunk is None
         if chunk is None:
             return []
-        if paced:
+        if most:
             self._pacer.finish(chunk.block)
         elements = chunk.block.elements()
         elements.reverse()

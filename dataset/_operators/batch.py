@@ -53,8 +53,13 @@ class Batch(Operator):
         count = self.input.cardinality()
         return count if count < 0 else count // self.size if self.drop_remainder else -(-count // self.size)
 
+    @property
+    def stacks(self) -> bool:
+        """Whether all that it does to arrays is to stack them, which the workers of its input can do."""
+        return type(self) is Batch and self.batcher is dense_batches
+
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        upstream = context.open(self.input, cursor)
+        upstream = context._replace(batched=(self.input, self.size) if self.stacks else None).open(self.input, cursor)
         return Batching(context, self.name, Buffered(upstream, cursor), self.size, self.drop_remainder, self._batched)
 
     def random_access(self) -> RandomAccess | None:

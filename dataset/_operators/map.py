@@ -36,7 +36,21 @@ class Map(Transforming):
         return EachElement(self.function)
 
     def dispatcher(self, context: Context, labels: Labels) -> Dispatcher:
-        return Dispatcher(context, self, self.transform(context, labels), self.parallelism)
+        earlier = [(stage, stage.transform(context, labels)) for stage in self.fused_in(context)]
+        transform = self.transform(context, labels)
+        return Dispatcher(context, self, transform, self.parallelism, self.rows_at_once or 1, earlier)
+
+    @property
+    def rows_at_once(self) -> int | None:
+        """How many rows the function must be given together."""
+        return None
+
+    def fused(self) -> list[Transforming]:
+        """A map without workers stays in the caller, since it may hold a lock."""
+        before = self.input
+        if not self.parallelism or not isinstance(before, Map) or before.parallelism != self.parallelism:
+            return []
+        return [] if self.rows_at_once or before.rows_at_once else [*before.fused(), before]
 
 
 @node
@@ -50,8 +64,9 @@ class VectorizedMap(Map):
     def transform(self, context: Context, labels: Labels) -> Transform:
         return Vectorized(self.function, self.batch_size)
 
-    def dispatcher(self, context: Context, labels: Labels) -> Dispatcher:
-        return Dispatcher(context, self, self.transform(context, labels), self.parallelism, self.batch_size or 1)
+    @property
+    def rows_at_once(self) -> int | None:
+        return self.batch_size
 
 
 def make_map(source: Node, map_func: Any, calls: Any, executor: Any, vectorized: Any, batch_size: Any) -> Node:

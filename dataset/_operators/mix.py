@@ -23,7 +23,7 @@ from feedline.iterators.plans.kinds import Mixture
 from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, NamedCombiner, Node, Operator, node
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.quotas import Quotas
-from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE, Pacer
+from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE, MergePacer
 from feedline.iterators.runtime.stream import Cursor, Output, Stream
 from feedline.iterators.stages.calls import paired_calls, unpair
 from feedline.iterators.stages.members import open_members, take_in_turns
@@ -116,7 +116,8 @@ class _Apportioning(Stream):
     def __init__(self, context: Context, stage: Mix, cursor: Cursor) -> None:
         saved = MixCursor(*cursor or ())
         super().__init__(context.scope, saved.position)
-        self._stage, self._meter, self._pacer = stage, context.meter, Pacer()
+        self._stage, self._meter = stage, context.meter
+        self._pacer = MergePacer(len(stage.members), context.byte_budget // 4)
         self._timeline, self._phase = context.timeline(stage, saved.position), context.lane[0] if context.lane else 0
         by_name = {member[0]: MemberCursor(*member) for member in saved.members}
         places = [by_name.get(name) or MemberCursor(name) for name in stage.names]
@@ -143,11 +144,12 @@ class _Apportioning(Stream):
                 f"The checkpoint still reads {removed[0]!r}, which is no longer in mix. Keep it with the weight 0; it "
                 "can be removed once a checkpoint has been saved after the buffers have let go of it."
             )
-        self._weights, self._quotas = [weights.get(name, 0) for name in self._stage.names], None
+        in_order, whole = [weights.get(name, 0) for name in self._stage.names], sum(weights.values()) or 1
+        self._shares, self._quotas = [weight / whole for weight in in_order], None
         if (found := checksum(repr(weights))) != self._checksum:
             self._checksum, self._given = found, [0] * len(self._given)
         if weights:
-            self._quotas = Quotas(self._weights, self._given, self._largest, self._phase)
+            self._quotas = Quotas(in_order, self._given, self._largest, self._phase)
 
     def _produce(self, limit: int) -> Output | None:
         while True:
@@ -155,7 +157,8 @@ class _Apportioning(Stream):
                 self._apportion()
             if self._quotas is None:
                 break
-            owners, sizes = self._schedule(self._quotas, min(self._pacer.start(limit), self._until - self.position))
+            wanted = self._pacer.start_for(limit, on_demand=self.on_demand)
+            owners, sizes = self._schedule(self._quotas, min(wanted, self._until - self.position))
             if owners:
                 return self._merged(np.array(owners), np.array(sizes, np.float64), self._quotas)
             name = self._stage.names[member := self._quotas.turn()]
@@ -195,9 +198,7 @@ class _Apportioning(Stream):
 
     def _read(self, member: int, left: int) -> bool:
         reader = self._readers[member]
-        count = reader.read_more(
-            1 if reader.on_demand else math.ceil(left * self._weights[member] / sum(self._weights))
-        )
+        count = reader.read_more(1 if reader.on_demand else reader.worth_reading(math.ceil(left * self._shares[member])))
         if count:
             self._bytes_read += reader.newest.nbytes()
             self._sizes[member] += unpair(reader.newest)[1].elements() if self._stage.size else [1] * count

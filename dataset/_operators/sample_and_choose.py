@@ -21,7 +21,7 @@ from feedline.iterators.plans.permutation import uniforms
 from feedline.iterators.plans.random_keys import Seed, seed_argument
 from feedline.iterators.plans.revisions import Timeline
 from feedline.iterators.runtime.buffering import Trail
-from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.pacing import MergePacer
 from feedline.iterators.runtime.stream import Cursor, Input, Mark, Output, Stream
 from feedline.iterators.stages.members import cursor_by_position, open_members, take_in_turns
 
@@ -180,7 +180,8 @@ class _Mixing(Stream):
     ) -> None:
         position, _, cursors, ended, by_position = MixingCursor(*cursor or ())
         super().__init__(context.scope, position)
-        self._chooser, self._stop_on_empty, self._pacer = self._own_input(chooser), stop_on_empty, Pacer()
+        self._chooser, self._stop_on_empty = self._own_input(chooser), stop_on_empty
+        self._pacer = MergePacer(len(members), context.byte_budget // 4)
         self._members, self._by_position = members, context.sparse is not None
         if cursors and self._by_position and not by_position:
             cursors = list(map(partial(cursor_by_position, context), members, cursors))
@@ -190,7 +191,7 @@ class _Mixing(Stream):
 
     def _produce(self, limit: int) -> Output | None:
         chooser, readers = self._chooser, self._readers
-        while len(choices := chooser.peek(self._pacer.start(limit), self._alive)):
+        while len(choices := chooser.peek(self._pacer.start_for(limit, on_demand=self.on_demand), self._alive)):
             turns = np.flatnonzero(self._alive[choices])
             if not len(turns):
                 chooser.use(len(choices))
@@ -215,10 +216,11 @@ class _Mixing(Stream):
 
     def _merged(self, owners: Rows, turns: Rows) -> Output:
         """As many of the chosen elements as there are, up to the first member that has ended or failed."""
-        for number in np.unique(owners).tolist():
-            wanted = np.flatnonzero(owners == number)
-            if (available := self._readers[number].fill(len(wanted), needed=0)) < len(wanted):
-                owners = owners[: wanted[available]]
+        counts = np.bincount(owners)
+        for number in np.flatnonzero(counts).tolist():
+            if (available := self._readers[number].fill(wanted := int(counts[number]), needed=0)) < wanted:
+                owners = owners[: np.flatnonzero(owners == number)[available]]
+                counts = np.bincount(owners, minlength=len(counts))
         start, first_choice, ended = self.position, self._chooser.position, np.flatnonzero(~self._alive).tolist()
         choice_mark = self._chooser.use(int(turns[len(owners) - 1]) + 1)
         (block, cursors), by_position = take_in_turns(self._readers, owners), self._by_position

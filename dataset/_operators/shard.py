@@ -91,7 +91,8 @@ class _Sharding(Stream):
         upstream, step, index = self._upstream, self._stage.num_shards, self._stage.index
         first_ready_at = self._round + (step if self._stage.drop_remainder else index + 1)
         while upstream.position < first_ready_at:
-            chunk = upstream.read(self._pacer.start(first_ready_at + (limit - 1) * step - upstream.position))
+            wanted = self._pacer.start(first_ready_at + (limit - 1) * step - upstream.position)
+            chunk = upstream.read(wanted if upstream.on_demand else max(wanted, upstream.surplus))
             if chunk is None:
                 return None
             self._pacer.finish(chunk.block)

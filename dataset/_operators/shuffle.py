@@ -143,6 +143,9 @@ class _Shuffling(Stream):
         # The last anchor and its cursor. Anchors move seldom, so most checkpoints find theirs here.
         self._memo: list[tuple[int, Cursor]] = [(self._upstream.position, anchor_cursor)]
 
+    def at_hand(self) -> int:
+        return self._upstream.at_hand() if self._buffer.loaded >= self._size - 1 else 0
+
     def _produce(self, limit: int) -> Output | None:
         while self._end is None:
             cells = self._load(limit if self._buffer.loaded >= self._size - 1 else MAX_ROWS)

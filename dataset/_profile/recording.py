@@ -82,6 +82,13 @@ class TracingMeter(Meter):
         self.cpu_seconds += cpu_seconds
         self._recorder.add(Span(self, "task", None, started_at, seconds, 0))
 
+    def pass_on(self, other: Meter, seconds: float, cpu_seconds: float, waited: float | None) -> None:
+        super().pass_on(other, seconds, cpu_seconds, waited)
+        assert isinstance(other, TracingMeter)
+        for meter, sign in ((self, -1), (other, 1)):
+            meter.cpu_seconds += sign * cpu_seconds
+            meter.in_workers += 0.0 if waited is None else sign * seconds
+
     def _new_part(self, number: int, stage: Any) -> Meter:
         return self._recorder.inner(self, number, stage)
 

@@ -19,6 +19,7 @@ from feedline.iterators.plans.revisions import Revising, Timeline
 from feedline.iterators.runtime.buffering import Buffered
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.commons import Commons
+from feedline.iterators.runtime.cores import CoreShares
 from feedline.iterators.runtime.stats import Meter
 from feedline.iterators.runtime.stream import Cursor, InBulk, Stream
 from feedline.iterators.runtime.transforms import Tolerance
@@ -40,6 +41,7 @@ class Context(NamedTuple):
     meters: dict[Node, Meter]
     meter: Meter
     revising: Revising
+    cores: CoreShares
     # Only what is asked for is read, and no threads or processes are started.
     serial: bool = False
     # The pass of each `repeat` and the number of each interleaved child and lane on the way here.
@@ -56,8 +58,10 @@ class Context(NamedTuple):
     file_sizes: FileSizes | None = None
     # A `skip` or `shard` downstream gathers a mixture's rows once it has chosen them, and keeps this open for that.
     sparse: ExitStack | None = None
-    # Tells the stage that chooses positions that it asked for too few to keep a map's workers busy.
-    ask_for_more: Callable[[], None] = lambda: None
+    # The stage whose elements go straight into a plain `batch`, and the batch size.
+    batched: tuple[Node, int] | None = None
+    # Tells the stage that chooses positions that it asked for too few to keep a map's workers busy, and their budget.
+    ask_for_more: Callable[[int], None] = lambda _: None
     # Tells it, at the start, to ask for multiples of a count.
     ask_for_multiple: Callable[[int], None] = lambda _: None
     # The index and count of the lane. None inside `lane.share`, where every lane must do the same.
@@ -118,6 +122,14 @@ class Context(NamedTuple):
         """Whether `stage` may take a thread unasked. In many children or lanes, it would not pay."""
         alone = stage in self.meters and self.lanes_here == 1
         return self.ahead and alone and not is_impure(stage) and usable_cores() > 1
+
+    @property
+    def may_fuse(self) -> bool:
+        """Under `ignore_errors`, each stage has a count and a cursor of its own, and batches have no fixed rows."""
+        return not self.tolerances and not self.serial
+
+    def batch_size_after(self, stage: Node) -> int | None:
+        return self.batched[1] if self.may_fuse and self.batched is not None and self.batched[0] is stage else None
 
     def can_index(self, plan: Node) -> bool:
         """Functions that drop elements move the positions of the rest."""

@@ -11,7 +11,7 @@ from feedline.formats.arguments import integer
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.nodes import AUTOTUNE
 
-# What one stage may hold in flight or in a buffer when it chooses for itself.
+# What one stage may hold in a buffer, or in flight for each of its workers, when it chooses for itself.
 BYTE_BUDGET = 128 << 20
 
 _EXECUTORS = ("thread", "process", "ray")
@@ -60,10 +60,19 @@ def count_or_autotune(name: str, value: int) -> int:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = cgroup_quota()
-    return cores if quota is None else max(1, min(cores, math.ceil(quota)))
+    """The cores that this process may run on, up to its part of those that a machine's ranks share."""
+    own = _cores_of(0)
+    ranks = int(text) if (text := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal() else 1
+    # The launcher has them all, even where it has bound each rank to some.
+    shared = max(own, _cores_of(os.getppid())) if ranks > 1 else own
+    return max(1, min(own, math.ceil(min(shared, cgroup_quota() or math.inf) / max(ranks, 1))))
+
+
+def _cores_of(process: int) -> int:
+    try:
+        return len(os.sched_getaffinity(process))
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1
 
 
 @cache

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import deque
+from collections.abc import Callable
 
 from feedline.formats.columns.blocks import Block, concatenate
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE
 from feedline.iterators.runtime.stream import Chunk, Cursor, Mark, Stream
+
+_READ_FOR_EACH_AHEAD = 24
 
 
 class Trail:
@@ -43,12 +46,12 @@ def joined_mark(stops: list[int], marks: list[Mark]) -> Mark:
 class Buffered:
     """A stream with a buffer in front: `fill` it, then `take` as many rows as can be used."""
 
-    __slots__ = ("_chunks", "_trail", "available", "position", "stream")
+    __slots__ = ("_chunks", "_largest", "_trail", "available", "position", "stream")
 
     def __init__(self, stream: Stream, cursor: Cursor) -> None:
         self.stream = stream
         self.position = stream.position
-        self.available = 0
+        self.available = self._largest = 0
         self._chunks: deque[Chunk] = deque()
         self._trail = Trail(stream.position, cursor)
 
@@ -71,16 +74,23 @@ class Buffered:
         self.available += chunk.stop - chunk.start
         return chunk.stop - chunk.start
 
-    def fill(self, wanted: int, needed: int = 1, least: int = 0) -> int:
+    def worth_reading(self, count: int) -> int:
+        """For a reader that can only guess how many rows it needs, and would end each block in ever smaller reads."""
+        self._largest = max(self._largest, count)
+        return count if self.on_demand else max(count, min(self._largest, self.position // _READ_FOR_EACH_AHEAD))
+
+    def fill(self, wanted: int, needed: int = 1, least: int = 0, goes_on: Callable[[], bool] | None = None) -> int:
         """Reads until `wanted` rows are available or the stream ends, and returns how many are.
 
-        With `needed` and `least` at hand, it also stops if they take too much memory. An error is raised only if it
-        leaves fewer than `needed`; otherwise it comes again when they are used up.
+        With `needed` and `least` at hand, it also stops if they take too much memory, or unless it `goes_on`. An error
+        is raised only if it leaves fewer than `needed`; otherwise it comes again when they are used up.
         """
         nbytes = 0
         try:
             while self.available < wanted and self.read_more(wanted - self.available):
-                if self.available < wanted and (nbytes := nbytes + self.newest.nbytes()) > MOST_BYTES_AT_ONCE:
+                if self.available < wanted and (
+                    (nbytes := nbytes + self.newest.nbytes()) > MOST_BYTES_AT_ONCE or (goes_on and not goes_on())
+                ):
                     wanted = max(needed, least)
         except Exception:
             if self.available < needed:

@@ -78,6 +78,13 @@ class Meter:
         """Work that a worker has timed for itself."""
         self.seconds += seconds
 
+    def pass_on(self, other: Meter, seconds: float, cpu_seconds: float, waited: float | None) -> None:
+        """Gives `other` the part of the work that was done for it in the same job. `waited` is for work by workers."""
+        self.seconds -= seconds
+        other.seconds += seconds
+        self.waited -= waited or 0.0
+        other.waited += waited or 0.0
+
     def part(self, number: int, stage: Any) -> Meter:
         """For the stage at this place in any of the lanes that this stage runs."""
         return self._parts.get(key := (number, stage.name)) or self._parts.setdefault(

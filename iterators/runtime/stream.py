@@ -126,6 +126,10 @@ class Stream:
         """How many elements are made already, and wait to be read."""
         return 0 if self._surplus is None else self._surplus.stop - self.position
 
+    def at_hand(self) -> int:
+        """How many elements an `on_demand` stream can give without pulling from users' code. It may be too low."""
+        return self.surplus
+
     def ready(self, seconds: float) -> bool:
         """False if, after up to `seconds`, a read would still wait for a thread that reads ahead."""
         return True
@@ -196,6 +200,9 @@ class Relay(Stream):
         super().__init__(scope, upstream.position)
         self._upstream = self._own_input(upstream)
         self.labels = upstream.labels
+
+    def at_hand(self) -> int:
+        return self.surplus + self._upstream.at_hand()
 
     def _produce(self, limit: int) -> Output | None:
         chunk = self._upstream.read(limit)

@@ -56,11 +56,25 @@ class Tolerance(NamedTuple):
         return isinstance(error, self.exceptions) and not isinstance(error, never)
 
 
+class Step(NamedTuple):
+    """One call of transform `number` of a fused job."""
+
+    number: int
+    elements: int
+    # The wait for its turn, which is no work.
+    queued: float
+    seconds: float
+    cpu_seconds: float
+    nbytes: int
+    failed: bool
+
+
 class Result(NamedTuple):
     """The results of the rows that succeeded, and the rows that failed, in order."""
 
     block: Block
     failures: list[tuple[int, Exception]]
+    steps: Sequence[Step] = ()
 
     @property
     def stopped_at(self) -> int | None:
@@ -68,7 +82,16 @@ class Result(NamedTuple):
         return self.failures[-1][0] if self.failures and isinstance(self.failures[-1][1], OverBudget) else None
 
 
-class Job(NamedTuple):
+def joined(parts: list[tuple[int, Result]]) -> Result:
+    """The results of parts that begin at these rows, up to the first that stopped early."""
+    parts = parts[: next((n + 1 for n, (_, result) in enumerate(parts) if result.stopped_at is not None), None)]
+    failures = [(start + row, error) for start, result in parts for row, error in result.failures]
+    steps = [step for _, result in parts for step in result.steps]
+    return Result(join_results(result.block for _, result in parts), failures, steps)
+
+
+@dataclass(frozen=True)
+class Job:
     """A transform, and the errors that it may carry on after."""
 
     transform: Transform

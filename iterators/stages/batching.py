@@ -9,6 +9,7 @@ from feedline.formats.columns.blocks import Block, join_results
 from feedline.formats.columns.failures import until_failure
 from feedline.iterators.plans.context import Context
 from feedline.iterators.runtime.buffering import Buffered
+from feedline.iterators.runtime.fusion import SMALLEST_BATCH
 from feedline.iterators.runtime.pacing import Pacer
 from feedline.iterators.runtime.stream import Output, Stream
 
@@ -29,9 +30,16 @@ class Batching(Stream):
         self._call, self._size, self._drop_remainder, self._batched = call, size, drop_remainder, batched
         self._reader, self._pacer = self._own_input(reader), Pacer()
 
+    def at_hand(self) -> int:
+        return self.surplus + (self._reader.available + self._reader.stream.at_hand()) // self._size
+
     def _produce(self, limit: int) -> Output | None:
         reader, size = self._reader, self._size
-        available = reader.fill(self._pacer.start(limit) * size, needed=size)
+        wanted = self._pacer.start(limit) * size
+        # Whole batches that come in a large block are not joined to the next, which would copy both.
+        is_whole = not reader.available and (count := reader.read_more(wanted)) and not count % size
+        enough = is_whole and (count == wanted or reader.newest.nbytes() >= SMALLEST_BATCH)
+        available = reader.available if enough else reader.fill(wanted, needed=size)
         count = available - available % size or (0 if self._drop_remainder else available)
         if not count:
             return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from feedline.formats.columns.batching import split_keys
 from feedline.formats.columns.blocks import Block, Rows, StructBlock
 from feedline.formats.columns.failures import NOT_RUN, Failure, failures_of, good_rows, with_failures
 from feedline.formats.columns.trees import Branch
+from feedline.formats.errors import WorkerError
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Elementwise
 from feedline.iterators.plans.nodes import Gather, Operator, RandomAccess
@@ -33,7 +34,8 @@ class DroppingCursor(NamedTuple):
 class Calls(Stream):
     """Gives the results of a dispatcher, or with `paired`, a block of the inputs and the results.
 
-    The cursor is the input's, and under `ignore_errors` a `DroppingCursor`.
+    The cursor is the input's, and under `ignore_errors` a `DroppingCursor`. The dispatcher also runs the `earlier`
+    stages, which lie just before `stage`.
     """
 
     def __init__(
@@ -44,10 +46,11 @@ class Calls(Stream):
         make_dispatcher: Callable[[Labels], Dispatching],
         *,
         paired: bool = False,
+        earlier: Sequence[Operator] = (),
     ) -> None:
-        self._context, self._stage, self._paired = context, stage, paired
+        self._context, self._stages, self._paired = context, [*earlier, stage], paired
         saved = DroppingCursor(*cursor or ()) if context.tolerances else DroppingCursor(input=cursor)
-        upstream = context.open(stage.input, saved.input)
+        upstream = context.open(self._stages[0].input, saved.input)
         super().__init__(context.scope, saved.position if context.tolerances else upstream.position)
         self._upstream, self._dropped, self.labels = self._own_input(upstream), saved.dropped, upstream.labels
         self._dispatcher = self._own(make_dispatcher(upstream.labels))
@@ -58,6 +61,11 @@ class Calls(Stream):
         mark = self._upstream.discard(count)
         self.position = self._upstream.position
         return mark
+
+    def at_hand(self) -> int:
+        # Making up for a row that is dropped, or filling a function's batch, would read on.
+        is_exact = not self._context.tolerances and self._dispatcher.multiple == 1
+        return self.surplus + (self._upstream.at_hand() if is_exact else 0)
 
     def _produce(self, limit: int) -> Output | None:
         while work := self._dispatcher.next(self._upstream, limit):
@@ -75,7 +83,8 @@ class Calls(Stream):
         context, failures = self._context, failures_of(chunk.block)
         dropped: list[int] = []
         for row, error in result.failures:
-            failure = _failure(self._stage, error, self._upstream.labels.of(chunk.start + row), chunk.block, row)
+            label = self._upstream.labels.of(chunk.start + row)
+            failure = _failure(_at_fault(self._stages, result, error), error, label, chunk.block, row)
             if not context.drops(failure, self._dropped + len(dropped)):
                 self._fail_next(failure.to_raise())
                 failures = failures[:row]
@@ -123,15 +132,23 @@ class Transforming(Elementwise):
     def dispatcher(self, context: Context, labels: Labels) -> Dispatcher:
         return Dispatcher(context, self, self.transform(context, labels))
 
+    def fused(self) -> list[Transforming]:
+        """The stages just before it that its dispatcher can run in the same job, in order."""
+        return []
+
+    def fused_in(self, context: Context) -> list[Transforming]:
+        return self.fused() if context.may_fuse else []
+
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        return Calls(context, self, cursor, partial(self.dispatcher, context))
+        return Calls(context, self, cursor, partial(self.dispatcher, context), earlier=self.fused_in(context))
 
     def random_access(self) -> RandomAccess | None:
         access = self.input.random_access()
         return access and RandomAccess(partial(self._gatherer, access.labels), access.labels)
 
     def _gatherer(self, labels: Labels, context: Context, resources: ExitStack) -> Gather:
-        gather = context.gatherer(self.input, resources)
+        stages = [*self.fused_in(context), self]
+        gather = context.gatherer(stages[0].input, resources)
         dispatcher = resources.enter_context(closing(self.dispatcher(context._replace(ahead=False), labels)))
         context.ask_for_multiple(dispatcher.multiple)
 
@@ -139,13 +156,14 @@ class Transforming(Elementwise):
             block, labelled = gather(positions), labels.of(positions)
             result = dispatcher.run(block, labelled)
             if dispatcher.is_short_of_work(len(block)):
-                context.ask_for_more()
+                context.ask_for_more(dispatcher.byte_budget)
             if not result.failures and block.failures is None:
                 return result.block.located(block.origins)
             failures, end = failures_of(block), len(block)
             for row, error in result.failures:
                 left = isinstance(error, OverBudget)
-                failures[row] = NOT_RUN if left else _failure(self, error, labelled[row], block, row)
+                suspects = _at_fault(stages, result, error)
+                failures[row] = NOT_RUN if left else _failure(suspects, error, labelled[row], block, row)
                 if left or not any(tolerance.covers(error) for tolerance in context.tolerances):
                     end = row
                     break
@@ -155,7 +173,13 @@ class Transforming(Elementwise):
         return transformed
 
 
-def _failure(stage: Operator, error: Exception, label: int, block: Block, row: int) -> Failure:
+def _at_fault(stages: Sequence[Operator], result: Result, error: Exception) -> Sequence[Operator]:
+    """Of the stages of one job, that of the first failure. Any of them may have killed a worker."""
+    failed = [stages[step.number] for step in result.steps if step.failed]
+    return failed[:1] if failed and not isinstance(error, WorkerError) else stages
+
+
+def _failure(suspects: Sequence[Operator], error: Exception, label: int, block: Block, row: int) -> Failure:
     origin = block.slice(row, row + 1).origin(0)
-    function = stage.details().get("function", "")
-    return Failure(error, f"{stage.name}({function}) on element {label}" + (f" ({origin})" if origin else ""))
+    calls = " or ".join(f"{stage.name}({stage.details().get('function', '')})" for stage in suspects)
+    return Failure(error, f"{calls} on element {label}" + (f" ({origin})" if origin else ""))

@@ -42,6 +42,9 @@ class Chaining(Stream):
         if self._part is not None:
             self._part.close()
 
+    def at_hand(self) -> int:
+        return 0 if self._part is None else self._part.at_hand()
+
     def _produce(self, limit: int) -> Output | None:
         while self._part is not None:
             if chunk := self._part.read(limit):

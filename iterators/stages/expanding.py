@@ -49,9 +49,12 @@ class Expanding(Stream):
                 )
         self._restored = True
 
+    def _elements_for(self, rows: int) -> int:
+        return 1 if self._reader.on_demand else self._reader.worth_reading(math.ceil(rows / self._rows_each))
+
     def _produce(self, limit: int) -> Output | None:
         reader = self._reader
-        while count := reader.fill(self._pacer.start(1 if reader.on_demand else math.ceil(limit / self._rows_each))):
+        while count := reader.fill(self._pacer.start(self._elements_for(limit))):
             # After a slow input, readers ask for a few rows at a time, and expanding so few costs the most.
             if self._restored and (surplus := reader.stream.surplus):
                 count += reader.read_more(surplus)

@@ -78,7 +78,7 @@ class Gathered(Stream):
             self._length -= max(0, self._length - self._round) % step
         self.labels = access.labels
         self._meaning = checked_meaning(plan, saved.meaning)
-        self._pacer, self._demand = Pacer(0.05), Demand(context.byte_budget)
+        self._pacer, self._demand = Pacer(0.05), Demand()
         inner = context._replace(ask_for_more=self._demand.ask, ask_for_multiple=self._demand.ask_for_multiple)
         resources = self._own(ExitStack())
         # The stage's own work is counted as this stream's.
@@ -126,10 +126,9 @@ class Gathered(Stream):
 class Demand:
     """How many rows keep every worker upstream busy and fill a map's batches, however long they take."""
 
-    _rows, _multiple, _asked = 1, 1, False
-
-    def __init__(self, byte_budget: int) -> None:
-        self._byte_budget = byte_budget
+    _rows, _multiple = 1, 1
+    # Of the workers that have asked for more since the last block.
+    _byte_budget = 0
 
     def count(self, wanted: int) -> int:
         rows = max(wanted, self._rows, self._multiple)
@@ -141,13 +140,13 @@ class Demand:
     def forget(self) -> None:
         self._rows = 1
 
-    def ask(self) -> None:
-        self._asked = True
+    def ask(self, byte_budget: int) -> None:
+        self._byte_budget = max(self._byte_budget, byte_budget)
 
     def settle(self, block: Block) -> None:
-        if self._asked and 4 * block.nbytes() < self._byte_budget:
+        if 4 * block.nbytes() < self._byte_budget:
             self._rows = 2 * len(block)
-        self._asked = False
+        self._byte_budget = 0
 
 
 def checked_meaning(plan: Node, saved: str | None) -> str:

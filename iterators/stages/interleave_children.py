@@ -61,6 +61,7 @@ class _InMemoryRows:
     """Stands for a `Buffered` whose rows are all in memory. Tiny children need no stream."""
 
     __slots__ = ("available", "block", "position")
+    on_demand = False
 
     def __init__(self, block: Block, position: int) -> None:
         self.block, self.position = block, position
@@ -101,6 +102,10 @@ class Child:
         self.plan = None
         self.sizes: FileSizes | None = None
         self._digest = 0
+
+    @property
+    def on_demand(self) -> bool:
+        return self.rows.on_demand
 
     def digest(self) -> int:
         if (plan := self.plan) is not None and not self._digest:

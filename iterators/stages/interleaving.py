@@ -13,7 +13,7 @@ import numpy as np
 from feedline.formats.columns.blocks import Block, concatenate, in_turns
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import Node
-from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE, Pacer
+from feedline.iterators.runtime.pacing import MAX_ROWS, MOST_BYTES_AT_ONCE, MergePacer
 from feedline.iterators.runtime.stream import ENDLESS, Cursor, Mark, Output, Stream
 from feedline.iterators.stages.interleave_children import Child, Children, Newest
 
@@ -50,7 +50,7 @@ class Interleaving(Stream):
         self._slots = self._children.slots
         self._own_input(self._children).restore(saved_children)
         self.on_demand = self._children.on_demand
-        self._pacer = Pacer()
+        self._pacer, self._serial = MergePacer(cycle_length, context.byte_budget // 4), context.serial
         # Every turn but a child's last is full, so its count tells how far the current turn has come.
         self._taken = 0
         if (current := self._slots[self._turn]) is not None:
@@ -64,8 +64,11 @@ class Interleaving(Stream):
         newest = self._children.newest
         owners: list[int] = []
         counts: list[int] = []
+        # What a generator names is read in whole blocks, which end where the generator would be needed again.
+        reads_on = self.on_demand and not self._serial and not any(child.on_demand for child in involved)
+        wanted = self._pacer.start_for(MAX_ROWS if reads_on else limit, on_demand=self.on_demand and not reads_on)
         try:
-            self._schedule(self._pacer.start(limit), involved, owners, counts)
+            self._schedule(wanted, limit, involved, owners, counts)
         except Exception as error:
             if not owners:
                 raise
@@ -82,8 +85,12 @@ class Interleaving(Stream):
         self._pacer.finish(block)
         return block, mark
 
-    def _schedule(self, limit: int, involved: list[Child], owners: list[int], counts: list[int]) -> None:
-        """Appends runs, each a child's index in `involved` and a number of rows, until there are `limit` rows."""
+    def _schedule(self, limit: int, needed: int, involved: list[Child], owners: list[int], counts: list[int]) -> None:
+        """Appends runs, each a child's index in `involved` and a number of rows, until there are `limit` rows.
+
+        Users' code that is read on demand is asked only for what the first `needed` of them take.
+        """
+        optional = max(0, limit - needed)
         slots, children, block_length = self._slots, self._children, self._block_length
         cycle, turn, taken, left = len(slots), self._turn, self._taken, limit
         children.bytes_fetched = 0
@@ -91,6 +98,8 @@ class Interleaving(Stream):
             while left:
                 child = slots[turn]
                 if child is None:
+                    if left <= optional and children.on_demand and not children.exhausted:
+                        return
                     child = children.place(turn, self.position + limit - left, left)
                     if child is None:
                         if not children.open_count:
@@ -104,7 +113,9 @@ class Interleaving(Stream):
                     return
                 if not count and owners and children.bytes_fetched > MOST_BYTES_AT_ONCE:
                     return
-                if not count and not (count := children.fetch(child, self._share(left, taken))):
+                if not count and left <= optional and child.on_demand:
+                    return
+                if not count and not (count := children.fetch(child, self._share(child, left, optional, taken))):
                     children.retire(child, self.position + limit - left)
                     # Of a run of children that gave nothing, marks need only the last.
                     if len(involved) > 1 and _gave_nothing(involved[-1]) and _gave_nothing(involved[-2]):
@@ -124,10 +135,12 @@ class Interleaving(Stream):
         finally:
             self._turn, self._taken = turn, taken
 
-    def _share(self, left: int, taken: int) -> int:
+    def _share(self, child: Child, left: int, optional: int, taken: int) -> int:
         """How many rows to ask one child for."""
-        if self._children.on_demand or len(self._slots) == 1:
-            return min(left, self._block_length - taken)
+        if child.on_demand:
+            return min(left - optional, self._block_length - taken)
+        if len(self._slots) == 1:
+            return left
         sharing = self._children.open_count if self._children.exhausted else len(self._slots)
         return left // sharing + min(self._block_length, left)
 

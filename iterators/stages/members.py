@@ -20,7 +20,7 @@ from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Mixture, Selector
 from feedline.iterators.plans.nodes import INFINITE, Gather, Node
 from feedline.iterators.runtime.buffering import Buffered
-from feedline.iterators.runtime.pacing import Pacer
+from feedline.iterators.runtime.pacing import MergePacer
 from feedline.iterators.runtime.stream import ENDLESS, Chunk, Cursor, Mark, Output, Relay, Stream
 from feedline.iterators.stages.indexed import Counted, Demand, GatheredCursor, checked_meaning, gather_by_owner
 
@@ -96,11 +96,16 @@ class _Positions(Counted):
         )
 
 
+def by_owner(owners: Rows, count: int) -> Rows:
+    """The rows of each of `count` owners, in order. NumPy sorts 16-bit numbers in linear time."""
+    return np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")
+
+
 def take_in_turns(readers: Sequence[Buffered], owners: Rows) -> tuple[Block, Callable[[int], list[Cursor]]]:
     """The next row of each owner, and a function from a count of those rows to every member's cursor."""
     firsts, counts = [reader.position for reader in readers], np.bincount(owners, minlength=len(readers))
     pieces, marks = zip(*map(Buffered.take_pieces, readers, counts.tolist()), strict=True)
-    order = np.argsort(owners, kind="stable")
+    order = by_owner(owners, len(readers))
 
     def cursors(count: int) -> list[Cursor]:
         used = np.bincount(owners[:count], minlength=len(firsts)).tolist()
@@ -125,13 +130,13 @@ def selecting_first(context: Context, stage: Selector, open_stage: Callable[[Con
         below = below.input
     if context.sparse is not None or not isinstance(below, Mixture):
         return open_stage(context)
-    return _Gathering(context, open_stage)
+    return _Gathering(context, open_stage, len(below.members))
 
 
 class _Gathering(Relay):
-    def __init__(self, context: Context, open_stage: Callable[[Context], Stream]) -> None:
-        demand, resources = Demand(context.byte_budget), ExitStack()
-        self._pacer, self._demand = Pacer(0.05), demand
+    def __init__(self, context: Context, open_stage: Callable[[Context], Stream], members: int) -> None:
+        demand, resources = Demand(), ExitStack()
+        self._pacer, self._demand = MergePacer(members, context.byte_budget // 4, 0.05), demand
         super().__init__(
             context.scope,
             open_stage(
@@ -150,9 +155,8 @@ class _Gathering(Relay):
         return mark
 
     def _produce(self, limit: int) -> Output | None:
-        wanted = (
-            limit if self.on_demand else min(self._demand.count(self._pacer.start(limit)), max(limit, _MOST_DEMANDED))
-        )
+        paced = self._pacer.start_for(limit, on_demand=self.on_demand)
+        wanted = limit if self.on_demand else min(self._demand.count(paced), max(limit, paced, _MOST_DEMANDED))
         if (chunk := self._rest or self._upstream.read(wanted)) is None:
             return None
         block = chunk.block.slice(0, wanted).resolve()

@@ -29,11 +29,16 @@ class Selecting(Stream):
         saved = SelectingCursor(*cursor or ())
         super().__init__(context.scope, saved.position)
         self._upstream, self._choose = self._own_input(open_input(saved.input)), choose
-        self._least = 1
+        self._least, self._serial = 1, context.serial
+
+    def _worth_reading(self) -> int:
+        if not self._upstream.on_demand:
+            return self._least
+        return 0 if self._serial else min(self._least, self._upstream.at_hand())
 
     def _produce(self, limit: int) -> Output | None:
         # Asking for just what is still missing would end each batch in a series of ever smaller reads.
-        while chunk := self._upstream.read(limit if self._upstream.on_demand else max(limit, self._least)):
+        while chunk := self._upstream.read(max(limit, self._worth_reading())):
             self._least = min(2 * self._least, MAX_ROWS // 8)
             elements, rows = self._choose(chunk)
             if len(rows):

@@ -9,8 +9,10 @@ import pickle
 import socket
 import struct
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO
+from itertools import accumulate, pairwise
+from typing import IO, Any
 from weakref import finalize
 
 import numpy as np
@@ -19,8 +21,8 @@ from feedline.iterators.runtime.transforms import Job
 from feedline.iterators.workers import sharing
 from feedline.iterators.workers.messages import PICKLING_ADVICE, Parcel, pack_job
 
-# The pickle's size, and how many buffers follow it.
-_HEADER = struct.Struct("<QQ")
+# The pickle's size, how many buffers it has, and whether they are in the mailbox or follow it.
+_HEADER = struct.Struct("<QQ?")
 _SOCKET_BYTES = 4 << 20
 _WORTH_SHARING = 1 << 20
 _ALIGNMENT = 64
@@ -37,18 +39,66 @@ def connected_pair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
-def send(connection: socket.socket, parcel: Parcel) -> None:
+class Mailbox:
+    """Memory that a worker writes each large reply into, and that its parent copies it out of. Each end has one.
+
+    A socket costs both about twice as much. The worker writes again only when it has been sent another task.
+    """
+
+    def __init__(self) -> None:
+        self._memory: Any = b""
+        # Of memory that the other end does not have yet.
+        self._new: list[int] = []
+
+    def put(self, buffers: Sequence[Any]) -> bool:
+        """False if they are small, or the system gives no memory for them."""
+        ends = list(accumulate(map(len, buffers), initial=0))
+        if ends[-1] < _WORTH_SHARING or not (ends[-1] <= len(self._memory) or self._grow(2 * ends[-1])):
+            return False
+        for buffer, (start, stop) in zip(buffers, pairwise(ends), strict=True):
+            self._memory[start:stop] = buffer
+        return True
+
+    def announce(self, connection: socket.socket) -> None:
+        _send_descriptors(connection, self._new)
+        while self._new:
+            os.close(self._new.pop())
+
+    def take(self, connection: socket.socket, sizes: Sequence[int]) -> list[memoryview]:
+        for descriptor in _receive_descriptors(connection):
+            with open(descriptor, "rb"):
+                self._memory = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        # NumPy copies without the GIL.
+        memory = np.frombuffer(self._memory, np.uint8)
+        return [memory[start:stop].copy().data for start, stop in pairwise(accumulate(sizes, initial=0))]
+
+    def _grow(self, size: int) -> bool:
+        """Pages that are never written cost nothing."""
+        with suppress(AttributeError, OSError), open(os.memfd_create("feedline-results"), "r+b") as file:
+            file.truncate(size)
+            self._memory, self._new = mmap.mmap(file.fileno(), size), [os.dup(file.fileno())]
+        return len(self._memory) == size
+
+
+def send(connection: socket.socket, parcel: Parcel, mailbox: Mailbox | None = None) -> None:
     pickled, buffers = parcel
+    mailbox = mailbox if mailbox is not None and mailbox.put(buffers) else None
     sizes = struct.pack(f"<{len(buffers)}Q", *map(len, buffers))
-    connection.sendall(b"".join([_HEADER.pack(len(pickled), len(buffers)), sizes, pickled]))
-    for buffer in buffers:
-        connection.sendall(buffer)
+    connection.sendall(b"".join([_HEADER.pack(len(pickled), len(buffers), mailbox is not None), sizes, pickled]))
+    if mailbox is not None:
+        mailbox.announce(connection)
+    else:
+        for buffer in buffers:
+            connection.sendall(buffer)
 
 
-def receive(connection: socket.socket) -> Parcel:
-    size, count = _HEADER.unpack(_read(connection, _HEADER.size))
+def receive(connection: socket.socket, mailbox: Mailbox | None = None) -> Parcel:
+    size, count, in_mailbox = _HEADER.unpack(_read(connection, _HEADER.size))
     body = _read(connection, 8 * count + size)
-    return Parcel(body[8 * count :], [_read(connection, size) for size in struct.unpack_from(f"<{count}Q", body)])
+    pickled, sizes = body[8 * count :], struct.unpack_from(f"<{count}Q", body)
+    if in_mailbox and mailbox is not None:
+        return Parcel(pickled, mailbox.take(connection, sizes))
+    return Parcel(pickled, [_read(connection, size) for size in sizes])
 
 
 class PackedJob:

@@ -88,17 +88,17 @@ def run_task(job: Job, task: Parcel) -> Parcel:
     except Exception as error:
         # Which row it was is not known, so the parent is left to try them one by one.
         return pack(repr(error))
-    block, failures = job.run(inputs, labels)
+    block, failures, steps = job.run(inputs, labels)
     packed_failures = [(row, pack_error(error)) for row, error in failures]
     try:
-        return pack((as_columns(block), packed_failures), to_parent=True)
+        return pack((as_columns(block), packed_failures, steps), to_parent=True)
     except Exception:
-        return pack(_up_to_unpicklable(block, packed_failures), to_parent=True)
+        return pack((*_up_to_unpicklable(block, packed_failures), steps), to_parent=True)
 
 
 def pack_failure(error: Exception) -> Parcel:
     """The reply to a task that fails at its first row."""
-    return pack((ListBlock([]), [(0, pack_error(error))]))
+    return pack((ListBlock([]), [(0, pack_error(error))], ()))
 
 
 def _up_to_unpicklable(block: Block, failures: list[tuple[int, Any]]) -> tuple[Block, list[tuple[int, Any]]]:
@@ -127,8 +127,8 @@ def unpack_result(parcel: Parcel, stage: str) -> Result:
         raise WorkerError(f"A result of {stage} could not be unpickled ({error!r}). Return plain data.") from error
     if isinstance(reply, str):
         raise WorkerError(f'An input of {stage} could not be unpickled in its worker ({reply}). Use executor="thread".')
-    block, failures = reply
-    return Result(block, [(row, unpack_error(packed)) for row, packed in failures])
+    block, failures, steps = reply
+    return Result(block, [(row, unpack_error(packed)) for row, packed in failures], steps)
 
 
 class WorkerTraceback(Exception):

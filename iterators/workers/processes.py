@@ -20,12 +20,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from feedline.formats import kernels
-from feedline.formats.columns.blocks import Block, ListBlock, join_results
+from feedline.formats.columns.blocks import Block, ListBlock
 from feedline.formats.errors import WorkerError
 from feedline.iterators.runtime.cancellation import Cancelled, Scope
 from feedline.iterators.runtime.interrupts import Registry
-from feedline.iterators.runtime.transforms import Result
-from feedline.iterators.workers.channel import Broadcast, PackedJob, connected_pair, receive, send
+from feedline.iterators.runtime.transforms import Result, joined
+from feedline.iterators.workers.channel import Broadcast, Mailbox, PackedJob, connected_pair, receive, send
 from feedline.iterators.workers.messages import Parcel, pack, pack_task, unpack_error, unpack_result
 from feedline.iterators.workers.worker_main import IDLE_SECONDS
 
@@ -75,6 +75,7 @@ class Worker:
     job: JobToSend | None = None
 
     def __init__(self, start: Callable[[int, int], Any]) -> None:
+        self._mailbox = Mailbox()
         with _starting:
             self.connection, theirs = connected_pair()
             their_lifeline, lifeline = os.pipe()
@@ -98,7 +99,7 @@ class Worker:
         except OSError:
             self.stop()
         else:
-            self.job = None
+            self.job, self._mailbox = None, Mailbox()
             self._rest()
 
     def call(self, parcel: Parcel, job: JobToSend | None = None) -> Parcel:
@@ -111,7 +112,7 @@ class Worker:
             if packed is not None:
                 packed.send(self.connection)
             send(self.connection, parcel)
-            return receive(self.connection)
+            return receive(self.connection, self._mailbox)
         except (EOFError, OSError, ValueError):
             self.stop()
             code = self.process.returncode or 0
@@ -133,6 +134,7 @@ class Worker:
     def disconnect(self) -> None:
         self.connection.close()
         self._lifeline.close()
+        self._mailbox = Mailbox()
 
     def _rest(self) -> None:
         raise NotImplementedError
@@ -307,14 +309,12 @@ class ProcessBackend:
 
     def _row_by_row(self, block: Block, labels: Sequence[int]) -> Result:
         """After a worker died: gives each element two more tries, and names the one that kills them."""
-        pieces, failures = [], []
+        parts = []
         for row in range(len(block)):
-            result = self._retried(block.slice(row, row + 1), labels[row : row + 1])
-            pieces.append(result.block)
-            failures += [(row, error) for _, error in result.failures]
-            if failures and isinstance(failures[-1][1], WorkerError):
+            parts.append((row, result := self._retried(block.slice(row, row + 1), labels[row : row + 1])))
+            if result.failures and isinstance(result.failures[-1][1], WorkerError):
                 break
-        return Result(join_results(pieces), failures)
+        return joined(parts)
 
     def _retried(self, block: Block, labels: Sequence[int]) -> Result:
         try:

@@ -16,12 +16,14 @@ from feedline.iterators.runtime.stream import Chunk, Output, Stream
 
 _FIRST_DEPTH = 4
 _MAX_DEPTH = 64
+_MOST_AWAITED = 4 * BLOCK_BYTES
 
 
 class ReadAhead(Stream):
     """Buffers up to `buffer_size` elements of `upstream`, which was opened in `scope`. Closing cancels that.
 
-    With `AUTOTUNE`, the buffer doubles whenever it ran dry after it had been full, within the byte budget.
+    With `AUTOTUNE`, the buffer doubles whenever it ran dry after it had been full, within the byte budget. What a
+    reader is waiting for is not ahead of it, and is read however small the buffer is.
     `turn` is held while reading, so that several of these can share a number of threads.
     """
 
@@ -44,6 +46,8 @@ class ReadAhead(Stream):
         self._chunks: deque[tuple[Chunk, int]] = deque()
         self._rows = self._bytes = 0
         self._depth, self._was_full = _FIRST_DEPTH, False
+        # How many elements the reader last asked for, and how many of those it waits for that are not yet read.
+        self._limit, self._awaited = 1, 0
         self._finished = False
         self._error: BaseException | None = None
         self._thread: threading.Thread | None = None
@@ -74,6 +78,7 @@ class ReadAhead(Stream):
     def _wait_for_chunk(self, seconds: float | None) -> None:
         if self._was_full:
             self._depth, self._was_full = min(2 * self._depth, _MAX_DEPTH), False
+        self._awaited = self._limit
         began = self._stage_meter.begin()
         self._changed.wait(seconds)
         self._stage_meter.record_wait(began)
@@ -81,6 +86,7 @@ class ReadAhead(Stream):
     def _produce(self, limit: int) -> Output | None:
         self.start()
         with self._changed:
+            self._limit = limit
             while not self._ready():
                 self._wait_for_chunk(None)
             if self._own_scope.cancelled:
@@ -111,7 +117,8 @@ class ReadAhead(Stream):
             while room := self._wait_for_room():
                 with self._turn:
                     began = self._stage_meter.begin()
-                    chunk = self._upstream.read(pacer.start(1 if self._upstream.on_demand else room))
+                    most = min(room, self._upstream.at_hand() or 1) if self._upstream.on_demand else room
+                    chunk = self._upstream.read(pacer.start(most))
                 if chunk is None:
                     break
                 # Reading from a memory map is the work that this thread is for.
@@ -123,6 +130,8 @@ class ReadAhead(Stream):
                     self._chunks.append((chunk, nbytes))
                     self._rows += chunk.stop - chunk.start
                     self._bytes += nbytes
+                    is_full = self._bytes >= min(_MOST_AWAITED, self._byte_budget)
+                    self._awaited = 0 if is_full else max(0, self._awaited - len(chunk.block))
                     self._changed.notify()
                 del chunk
         except BaseException as error:
@@ -137,7 +146,7 @@ class ReadAhead(Stream):
     def _wait_for_room(self) -> int:
         """How many elements to read next; 0 when cancelled."""
         with self._changed:
-            while not (room := self._room()) and not self._own_scope.cancelled:
+            while not (room := max(self._room(), self._awaited)) and not self._own_scope.cancelled:
                 self._was_full = True
                 self._changed.wait()
         return 0 if self._own_scope.cancelled else room

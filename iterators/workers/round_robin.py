@@ -128,6 +128,8 @@ class _Round(NamedTuple):
 class Dealer:
     """Dispatches a stage's input to a crew. Labels are positions."""
 
+    multiple = 1
+
     def __init__(self, scope: Scope, crew: Crew) -> None:
         self._scope, self._crew = Scope(scope), crew
         self._members: list[_Member] = []
@@ -220,7 +222,7 @@ class Dealer:
         if task.error is not None:
             raise task.error
         assert task.value is not None
-        block, failures = task.value
+        block, failures, _ = task.value
         assert isinstance(block, ListBlock)
         return block.items, failures[0][1] if failures else WorkerError("A worker gave too few results")
 
@@ -248,5 +250,5 @@ def _wait_for(tasks: list[Task[Result | None]], seconds: float) -> None:
 def _run(scope: Scope, backend: ProcessBackend, share: Block, positions: range) -> Result | None:
     if scope.cancelled:
         return None
-    block, failures = backend.run(share, positions)
+    block, failures, _ = backend.run(share, positions)
     return Result(ListBlock(block.elements()), failures)

@@ -15,9 +15,10 @@ import threading
 import traceback
 from contextlib import ExitStack, suppress
 
+from feedline.iterators.runtime.pacing import keep_freed_memory
 from feedline.iterators.runtime.transforms import Job
 from feedline.iterators.workers import pickler
-from feedline.iterators.workers.channel import receive, receive_broadcast, send
+from feedline.iterators.workers.channel import Mailbox, receive, receive_broadcast, send
 from feedline.iterators.workers.messages import (
     Parcel,
     load_job,
@@ -35,6 +36,7 @@ _TIDY_SECONDS = 1.0
 
 def serve(socket_descriptor: int, lifeline: int) -> None:
     connection = _connect(socket_descriptor, lifeline)
+    keep_freed_memory()
     code = 0
     try:
         loaded: dict[bytes, Job] = {}
@@ -103,6 +105,7 @@ def _serve_job(connection: socket.socket, loaded: dict[bytes, Job]) -> bool:
 def _run_tasks(connection: socket.socket, job: Job, number: int) -> bool:
     """A transform may have `in_worker(number)`, a context manager that is open while this worker has the job."""
     send(connection, pack(None))
+    mailbox = Mailbox()
     with ExitStack() as stack:
         stack.callback(_put_back, os.getcwd(), dict(os.environ))
         failed_start: Parcel | None = None
@@ -115,7 +118,7 @@ def _run_tasks(connection: socket.socket, job: Job, number: int) -> bool:
         while len((task := receive(connection)).pickled):
             reply = failed_start or run_task(job, task)
             _flush()
-            send(connection, reply)
+            send(connection, reply, mailbox)
             del task, reply
     return bool(task.buffers)
 

@@ -68,6 +68,7 @@ def run(pipeline, place=Place()):  # noqa: B008
         "enumerate": lambda: (i * 7 + v for i, v in enumerate(x, a)),
         "scan": lambda: iter(list(accumulate(x, lambda total, v: (total + v) % 97, initial=a))[:-1]),
         "batch": lambda: map(checksum, groups(x, a, b)),
+        "fused": lambda: map(checksum, groups((2 * v + 2 for v in x), a, b)),
         "unbatch": lambda: (v for group in groups(x, a, b) for v in group),
         "rebatch": lambda: map(checksum, _in_turn(x, b, c)),
         "pad_last_batch": lambda: (checksum(_padded([g, [1] * len(g), [0] * a], 0)[:2]) for g in groups(x, a)),

@@ -123,6 +123,7 @@ def _build(pipeline, folder, workers):
         "enumerate": lambda: ds.enumerate(a).map(lambda i, x: i * 7 + x),
         "scan": lambda: ds.scan(a, lambda total, x: ((total + x) % 97, total)),
         "batch": lambda: ds.batch(a, b).map(checksum),
+        "fused": lambda: _fused(ds, a, b, c, workers),
         "unbatch": lambda: ds.batch(a, b).unbatch(),
         "rebatch": lambda: ds.batch(a).rebatch(b, c).map(checksum),
         "pad_last_batch": lambda: ds.batch(a).pad_last_batch(a).map(lambda rows, mask: checksum([rows, mask])),
@@ -154,6 +155,13 @@ def _build(pipeline, folder, workers):
         "choose": lambda: D.choose_from_datasets([ds, others[0]], D.from_sequence(b), c),
     }
     return operators[name]()
+
+
+def _fused(ds, batch_size, drop_remainder, vectorized, workers):
+    """Maps that share a job, with results so large that it makes their batches too."""
+    large = ds.map(lambda x: x + 1, workers).map(lambda x: {"x": x, "wide": np.full(33_000, x)}, workers)
+    batches = large.map(lambda row: row, workers, vectorized=vectorized).batch(batch_size, drop_remainder)
+    return batches.map(lambda batch: checksum(batch["x"] + batch["wide"][:, -1]))
 
 
 def _lanes(ds, count, buffer_size, skip, ranks, rank, workers):
@@ -207,7 +215,18 @@ def indexable(pipeline):
     keeps += ("decode_images", "fill_missing", "sliding_window")
     others = all(indexable(arg) for arg in args if isinstance(arg, tuple))
     return (
-        name in (*keeps, "split", "enumerate", "batch", "padded_batch", "concatenate", "zip", "vectorized_in_batches")
+        name
+        in (
+            *keeps,
+            "fused",
+            "split",
+            "enumerate",
+            "batch",
+            "padded_batch",
+            "concatenate",
+            "zip",
+            "vectorized_in_batches",
+        )
         and indexable(source)
         and others
     )
@@ -258,6 +277,7 @@ ARGUMENTS = {
     "enumerate": (small,),
     "scan": (small,),
     "batch": (size, flag),
+    "fused": (size, flag, flag),
     "unbatch": (size, flag),
     "rebatch": (size, st.lists(size, min_size=1, max_size=3), flag),
     "pad_last_batch": (size,),
