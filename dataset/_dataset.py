@@ -61,6 +61,7 @@ from feedline.formats.columns.padding import Padding
 from feedline.formats.columns.trees import copy_values, leaves, map_leaves
 from feedline.formats.errors import InvalidArgumentError
 from feedline.formats.pickling import dumps
+from feedline.iterators.indexing import Indexer
 from feedline.iterators.initializable import InitializableIterator
 from feedline.iterators.iterator import Iterator
 from feedline.iterators.one_shot import OneShotIterator, start_run
@@ -71,7 +72,6 @@ from feedline.iterators.plans.placeholders import Placeholder, build_or_defer, f
 from feedline.iterators.plans.prose import as_written
 from feedline.iterators.plans.random_keys import seed_argument
 from feedline.iterators.plans.specs import Described, TensorSpec
-from feedline.iterators.probing import element_at
 from feedline.iterators.runtime.transforms import not_the_end
 from feedline.iterators.stages.in_memory import InMemory
 
@@ -112,6 +112,7 @@ class Dataset(Described, Generic[T_co]):
     # Set by `with_epoch`.
     _epoch: int | None = None
     _spec: Any = None
+    _indexer: Indexer | None = None
 
     def __init__(self) -> None:
         raise TypeError("A Dataset starts from a source, such as Dataset.from_tensor_slices or fl.TFRecordDataset")
@@ -1703,7 +1704,9 @@ class Dataset(Described, Generic[T_co]):
         if isinstance(index, slice):
             raise TypeError("A dataset takes one index. For a part of it, use skip and take.")
         # The indices from a loader's `sampler` say which epoch they are of.
-        element: T_co = element_at(self._plan, getattr(index, "epoch", self._epoch or 0), operator.index(index))
+        epoch = getattr(index, "epoch", self._epoch or 0)
+        self._indexer = self._indexer or Indexer(self._plan)
+        element: T_co = self._indexer.element_at(epoch, operator.index(index))
         return element
 
     # Describing

@@ -1,54 +1,20 @@
-"""Running a plan for one element: to learn its spec, or for `dataset[i]`."""
+"""Running a plan for one element, to learn its spec."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack, closing
+from contextlib import closing
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
-from feedline.formats.errors import Error, FailedPreconditionError, InvalidArgumentError
+from feedline.formats.errors import Error, FailedPreconditionError
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Impure, Source, refreshed
-from feedline.iterators.plans.nodes import (
-    INFINITE,
-    Node,
-    Operator,
-    checked_length,
-    node,
-    random_stages,
-    rewrite,
-    why_not_indexable,
-)
+from feedline.iterators.plans.nodes import Node, Operator, node, rewrite
 from feedline.iterators.plans.specs import spec_of
 from feedline.iterators.program import Program
 from feedline.iterators.runtime.stream import Cursor, Stream
 
 _may_probe = ContextVar("may_probe", default=True)
-
-
-class NotIndexableError(InvalidArgumentError, TypeError):
-    """`ds[i]` on a dataset that can only be read in order."""
-
-
-def element_at(plan: Node, epoch: int, index: int) -> Any:
-    if plan.random_access() is None:
-        raise NotIndexableError(f"A dataset is indexed by position, and {why_not_indexable(plan)} Or iterate.")
-    for stage, drawn in random_stages(plan):
-        if drawn.unseeded and not drawn.unseeded.pinned:
-            raise InvalidArgumentError(
-                f"{stage.name} has no seed, so each iterator has another element {index}. Give it seed=."
-            )
-    program = Program(refreshed(plan))
-    length = checked_length(plan)
-    position = index + length if index < 0 and length != INFINITE else index
-    if position < 0 or (length != INFINITE and position >= length):
-        raise IndexError(
-            f"Index {index} is outside a dataset of {'endless' if length == INFINITE else length} elements"
-        )
-    with ExitStack() as resources:
-        return program.context(epoch, serial=True).gatherer(plan, resources)(np.array([position])).elements()[0]
 
 
 def probe_spec(plan: Node) -> Any:

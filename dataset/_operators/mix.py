@@ -198,7 +198,9 @@ class _Apportioning(Stream):
 
     def _read(self, member: int, left: int) -> bool:
         reader = self._readers[member]
-        count = reader.read_more(1 if reader.on_demand else reader.worth_reading(math.ceil(left * self._shares[member])))
+        count = reader.read_more(
+            1 if reader.on_demand else reader.worth_reading(math.ceil(left * self._shares[member]))
+        )
         if count:
             self._bytes_read += reader.newest.nbytes()
             self._sizes[member] += unpair(reader.newest)[1].elements() if self._stage.size else [1] * count

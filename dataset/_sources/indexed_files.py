@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, nullcontext
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,9 @@ class IndexedFiles(Files):
 
     def refresh(self) -> None:
         self.catalog.forget_changed()
+
+    def generation(self) -> int:
+        return self.catalog.changes
 
     def random_access(self) -> RandomAccess | None:
         names, framing = in_any_order(self.input), self.catalog.framing
@@ -69,7 +72,9 @@ class IndexedFiles(Files):
 
         def gather(positions: Rows) -> Block:
             files, rows = order.locate(positions)
-            block = fetcher.fetch(files, rows)
+            # For `dataset[i]`, the fetcher lasts as long as the dataset does, and its files must not.
+            with closing(fetcher) if context.serial else nullcontext():
+                block = fetcher.fetch(files, rows)
             if not self.reading.with_keys:
                 return block
             return keyed(block, zip([paths[file] for file in files], (rows + first_number).tolist(), strict=True))

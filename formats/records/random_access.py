@@ -5,8 +5,10 @@ from __future__ import annotations
 import io
 import os
 import random
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +25,7 @@ from feedline.formats.storage.store import missing
 
 # Other files are opened for each read. That costs microseconds, and keeps far below the usual limit of 256.
 _FILES_KEPT_OPEN = 24
+_FILES_AT_ONCE = 64
 # 256 MB of offsets. Beyond that they are looked up in the index files.
 _OFFSETS_HELD = 1 << 25
 
@@ -33,6 +36,7 @@ class Catalog:
     def __init__(self, framing: Framing, folder: str | None) -> None:
         self.framing, self._folder = framing, folder
         self._tables: dict[str, Table] = {}
+        self.changes = 0
 
     def tables(self, paths: Sequence[str]) -> list[Table]:
         known = self._tables
@@ -50,6 +54,7 @@ class Catalog:
         known = list(self._tables.items())
         versions = file_versions([path for path, _ in known])
         self._tables = {path: table for (path, table), now in zip(known, versions, strict=True) if now == table.version}
+        self.changes += len(self._tables) < len(known)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (Catalog, (self.framing, self._folder))
@@ -97,13 +102,17 @@ class RecordFetcher:
             for number, (first, last), (start, stop) in zip(numbers, pairwise(bounds), pairwise(places), strict=True)
         ]
         if self._remote:
-            whole = all(map_in_parallel(lambda request: self._read_anywhere(*request), requests))
+            firsts = range(0, len(requests), _FILES_AT_ONCE)
+            whole = all(self._read_overlapped(requests[first : first + _FILES_AT_ONCE]) for first in firsts)
         else:
             whole = all(self._read_local(*request) for request in requests)
         return data if whole else data[:0]
 
-    def _read_anywhere(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
-        return (self._read_remote if is_remote(self.paths[number]) else self._read_local)(number, starts, sizes, out)
+    def _read_overlapped(self, requests: list[tuple[int, Rows, Rows, Array]]) -> bool:
+        """Opens the files at once, and then asks for their spans at once."""
+        with ExitStack() as opened:
+            reads = map_in_parallel(lambda request: self._reads_for(opened, *request), requests)
+            return all(map_in_parallel(lambda read: read(), list(chain.from_iterable(reads))))
 
     def _read_local(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
         try:
@@ -114,26 +123,26 @@ class RecordFetcher:
             status = os.fstat(file.fileno())
             if (status.st_size, status.st_mtime_ns) != self.tables[number].version[1:]:
                 raise self._changed(number)
-            return kernels.read_spans(file.fileno(), *_merged(starts, sizes), out) == len(out)
+            # For a few spans, looking for neighbours would cost more than reading.
+            spans = _merged(starts, sizes) if len(starts) > 16 else (starts, sizes)
+            return kernels.read_spans(file.fileno(), *spans, out) == len(out)
         finally:
             self._keep_or_close(number, file)
 
-    def _read_remote(self, number: int, starts: Rows, sizes: Rows, out: Array) -> bool:
-        file, filled = self._open.get(number) or open_file(self.paths[number]), 0
-        try:
-            # Some web servers tell no size before the whole file has been sent.
-            known_size, known_tag = self.tables[number].version[1:]
-            size, tag = cast(RemoteFile, file).version
-            if known_size not in (None, size) or known_tag != tag:
-                raise self._changed(number)
-            for start, size in zip(*[column.tolist() for column in _merged(starts, sizes)], strict=True):
-                file.seek(start)
-                piece = np.frombuffer(file.read(size), np.uint8)
-                out[filled : filled + len(piece)] = piece
-                filled += len(piece)
-        finally:
-            self._keep_or_close(number, file)
-        return filled == len(out)
+    def _reads_for(
+        self, opened: ExitStack, number: int, starts: Rows, sizes: Rows, out: Array
+    ) -> list[Callable[[], bool]]:
+        if not is_remote(self.paths[number]):
+            return [partial(self._read_local, number, starts, sizes, out)]
+        file = cast(RemoteFile, self._open.get(number) or open_file(self.paths[number]))
+        opened.callback(self._keep_or_close, number, file)
+        # Some web servers tell no size before the whole file has been sent.
+        (known_size, known_tag), (size, tag) = self.tables[number].version[1:], file.version
+        if known_size not in (None, size) or known_tag != tag:
+            raise self._changed(number)
+        starts, sizes = _merged(starts, sizes)
+        spans = zip(starts.tolist(), np.split(out, np.cumsum(sizes)[:-1]), strict=True)
+        return [partial(_read_span, file, start, part, is_alone=len(starts) == 1) for start, part in spans]
 
     def _changed(self, number: int) -> DataLossError:
         return DataLossError(f"{self.paths[number]} has changed during this epoch. Start the epoch again.")
@@ -145,9 +154,16 @@ class RecordFetcher:
             file.close()
 
 
+def _read_span(file: RemoteFile, start: int, out: Array, *, is_alone: bool) -> bool:
+    """A file with one span may be being read in order, and then its requests should run ahead."""
+    if is_alone:
+        file.seek(start)
+    piece = np.frombuffer(file.read(len(out)) if is_alone else file.read_at(start, len(out)), np.uint8)
+    out[: len(piece)] = piece
+    return len(piece) == len(out)
+
+
 def _merged(starts: Rows, sizes: Rows) -> tuple[Rows, Rows]:
-    """The same bytes, with neighbours in one span. For a few spans, looking would cost more than reading."""
-    if len(starts) <= 16:
-        return starts, sizes
+    """The same bytes, with neighbours in one span."""
     firsts = np.flatnonzero(np.concatenate([[True], starts[1:] != (starts + sizes)[:-1]]))
     return starts[firsts], np.add.reduceat(sizes, firsts)

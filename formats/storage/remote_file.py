@@ -108,6 +108,11 @@ class RemoteFile(io.BufferedIOBase):
     def read(self, size: int | None = -1, /) -> bytes:
         return b"".join(self._take(self._size if size is None or size < 0 else size))
 
+    def read_at(self, start: int, size: int) -> bytes:
+        """Just these bytes, whatever the position is. Several threads may call it at once."""
+        self._check_open()
+        return self._fetcher.fetch(start, min(start + size, self._size))
+
     def read1(self, size: int = -1, /) -> bytes:
         return self.read(HEAD_BYTES if size < 0 else size)
 

@@ -19,6 +19,10 @@ class Source(Node):
     def refresh(self) -> None:
         """Forgets what it has learnt of files that have changed since. Called before a run or a count."""
 
+    def generation(self) -> int:
+        """How often `refresh` has found a change."""
+        return 0
+
 
 class Impure(Source):
     """Pulls from users' code that may have side effects, so it is never started or read unasked."""

@@ -177,7 +177,7 @@ class Dispatcher:
             chunk, task = self._in_flight.popleft()
             return chunk, self._collect(self._pool, chunk.block, task)
         # Workers that find nothing in flight have met the end or an error, and reading again repeats it.
-        batched = self._rows_of_batches(upstream, 0)
+        batched = self._rows_of_batches(upstream, 0 if self._pool is None else 1)
         direct = self._read(upstream, min(limit, batched or self._pacer.rows), whole=bool(batched))
         return direct and (direct, self._run_here(direct.block, upstream.labels.between(direct.start, direct.stop)))
 

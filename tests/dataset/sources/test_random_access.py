@@ -2,6 +2,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -241,6 +243,46 @@ def test_two_versions_of_a_remote_file_are_never_mixed(web, monkeypatch, plain_s
         list(it)
     it.next_epoch()
     assert list(it) == ["new"] * 50
+
+
+def test_reads_by_position_in_one_remote_file_overlap(web):
+    lines = [f"{number:0999}" for number in range(400)]
+    web.files["lines"] = "".join(f"{line}\n" for line in lines).encode()
+    ds = fl.TextLineDataset(f"{web.url}/lines", index=True)
+    assert len(ds) == 400
+    waiting, most = set(), []
+
+    def slowly(offset):
+        waiting.add(offset)
+        most.append(len(waiting))
+        threading.Event().wait(0.02)
+        waiting.discard(offset)
+
+    web.fault = slowly
+    assert list(ds.shuffle(seed=0)) == list(D.from_sequence(lines).shuffle(seed=0))
+    assert max(most) >= 4
+
+
+def test_indexing_looks_at_few_of_many_files_and_notices_changes(tmp_path, monkeypatch):
+    paths = [tmp_path / f"{number:02}.txt" for number in range(40)]
+    for number, path in enumerate(paths):
+        path.write_text(f"{number}\n")
+    ds, few = fl.TextLineDataset(paths, index=True), fl.TextLineDataset(paths[:3], index=True)
+    monkeypatch.setattr("feedline.iterators.indexing._PAUSE_FOR_EACH_LOOK", 1e9)
+    files, looks, stat = os.listdir("/dev/fd"), [], os.stat
+    assert (ds[0], ds[1], few[1], few[2]) == ("0", "1", "1", "2")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", lambda *arguments, **options: looks.append(1) or stat(*arguments, **options))
+        assert [ds[i] for i in range(40)] == list(map(str, range(40)))
+    assert len(looks) <= 40 and len(os.listdir("/dev/fd")) <= len(files)
+    paths[0].write_text("a\nb\n")
+    assert (few[2], ds[0], ds[1], ds[2]) == ("1", "a", "b", "1")
+    paths[5].write_text("c\nd\n")
+    assert ds[41] == "39"
+    paths[5].write_text("5\n")
+    assert len(ds) == 41 and ds[10] == "9"
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ds.__getitem__, range(41))) == list(ds)
 
 
 def test_a_remote_index_folder_that_refuses_is_done_without(tmp_path, web, caplog):
