@@ -28,7 +28,6 @@ def seconds_each(elements, clock=time.process_time):
 def spread(cost, smallest):
     """The highest cost over the lowest, at one size, ten times that and a hundred times."""
     costs = [globals()[cost](smallest * factor) for factor in (1, 10, 100)]
-    print(costs)
     return max(costs) / min(costs)
 
 

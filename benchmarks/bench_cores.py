@@ -57,7 +57,6 @@ def copies_for_each_batch(batch_size, loader=False):
     began = time.process_time()
     for _ in range(20):
         batch.copy()
-    print(seconds, (time.process_time() - began) / 20)
     return seconds / ((time.process_time() - began) / 20)
 
 

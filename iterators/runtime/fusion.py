@@ -23,7 +23,7 @@ from feedline.formats.columns.blocks import (
 from feedline.formats.columns.stacking import lacks_numpy_dtype, stack, types_of
 from feedline.formats.columns.trees import branch_of, is_tensor
 from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE
-from feedline.iterators.runtime.transforms import Job, OverBudget, Result, Step, Transform
+from feedline.iterators.runtime.transforms import FusedStep, Job, OverBudget, Result, Transform
 
 # Smaller batches cost the caller little to make, and larger ones are too much for each worker to hold.
 SMALLEST_BATCH, LARGEST_BATCH = BLOCK_BYTES // 4, 128 * BLOCK_BYTES
@@ -58,7 +58,7 @@ class _Work:
         self, transforms: Sequence[Transform], turns: Sequence[AbstractContextManager[Any]], most_bytes: int
     ) -> None:
         self.pieces: list[Block] = []
-        self.steps: list[Step] = []
+        self.steps: list[FusedStep] = []
         self._transforms, self._turns, self._room = transforms, turns, most_bytes
 
     def run(self, number: int, block: Block, labels: Sequence[int]) -> Exception | None:
@@ -75,7 +75,7 @@ class _Work:
                 self.pieces.append(results)
                 self._room -= nbytes
             is_at_fault = failure is None and not isinstance(error, OverBudget | None)
-            self.steps.append(Step(number, done, began - arrived, *spent, nbytes, is_at_fault))
+            self.steps.append(FusedStep(number, done, began - arrived, *spent, nbytes, is_at_fault))
             if failure is not None:
                 return failure
             if not isinstance(error, OverBudget) or (self._room <= 0 and done < len(block)):

@@ -56,7 +56,7 @@ class Tolerance(NamedTuple):
         return isinstance(error, self.exceptions) and not isinstance(error, never)
 
 
-class Step(NamedTuple):
+class FusedStep(NamedTuple):
     """One call of transform `number` of a fused job."""
 
     number: int
@@ -74,7 +74,7 @@ class Result(NamedTuple):
 
     block: Block
     failures: list[tuple[int, Exception]]
-    steps: Sequence[Step] = ()
+    steps: Sequence[FusedStep] = ()
 
     @property
     def stopped_at(self) -> int | None:

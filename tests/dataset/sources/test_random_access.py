@@ -259,7 +259,7 @@ def test_reads_by_position_in_one_remote_file_overlap(web):
         waiting.discard(offset)
 
     web.fault = slowly
-    assert list(ds.shuffle(seed=0)) == list(D.from_sequence(lines).shuffle(seed=0))
+    assert list(ds.shard(2, 0).shuffle(seed=0)) == list(D.from_sequence(lines[::2]).shuffle(seed=0))
     assert max(most) >= 4
 
 
