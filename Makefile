@@ -3,7 +3,8 @@ VENV := .venv
 PEERS := .venv-peers
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard formats/native/* formats/native/jpeg/*)
 
-.PHONY: example test check docs api api-frameworks golden fuzz bench soak wheel test-frameworks test-tensorflow clean
+.PHONY: example test check docs api api-frameworks golden fuzz bench soak wheel test-core test-floors \
+	test-frameworks test-tensorflow clean
 
 example: $(VENV)/.package
 	$(VENV)/bin/python examples/train_and_resume.py $(ARGS)
@@ -13,8 +14,8 @@ test: $(VENV)/.tools
 
 # mypy does not follow pyproject.toml's folder mapping, so it reads links laid out as installed.
 check: $(VENV)/.tools
-	$(VENV)/bin/ruff check . .ci/check-wheel
-	$(VENV)/bin/ruff format --check . .ci/check-wheel
+	$(VENV)/bin/ruff check . .ci/check-wheel .ci/test-core
+	$(VENV)/bin/ruff format --check . .ci/check-wheel .ci/test-core
 	rm -rf build/typed && mkdir -p build/typed/feedline
 	ln -s $(CURDIR)/dataset/* $(CURDIR)/formats $(CURDIR)/iterators build/typed/feedline/
 	cd build/typed && $(CURDIR)/$(VENV)/bin/mypy --config-file $(CURDIR)/pyproject.toml \
@@ -47,6 +48,12 @@ wheel:
 	$(PYTHON) .ci/check-wheel $(ARGS)
 
 # By file, so that each set of ranks imports only the frameworks of its own files.
+test-core:
+	$(PYTHON) .ci/test-core $(ARGS)
+
+test-floors:
+	$(PYTHON) .ci/test-core --floors $(ARGS)
+
 test-frameworks: $(VENV)/.frameworks
 	$(VENV)/bin/pytest -n 2 --dist loadfile tests/frameworks $(ARGS)
 
@@ -54,7 +61,7 @@ test-tensorflow: $(PEERS)/.package
 	$(PEERS)/bin/pytest tests/tensorflow $(ARGS)
 
 clean:
-	rm -rf $(VENV) $(PEERS) build dist *.egg-info formats/*.so
+	rm -rf $(VENV) $(PEERS) .venv-core-* .venv-floors-* build dist *.egg-info formats/*.so
 
 $(VENV)/.package: $(INSTALL_INPUTS)
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)

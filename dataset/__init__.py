@@ -12,7 +12,7 @@ from typing import Any
 # The core is loaded now, and the rest when it is first used, to keep `import feedline` quick.
 from feedline import _dataset  # noqa: F401
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.2.0"
 
 _MODULE_OF = {
     alias.name: statement.module
