@@ -216,8 +216,8 @@ class _Apportioning(Stream):
         self._timeline.reached = start + len(owners)
         counts = np.bincount(owners, minlength=len(names)).tolist()
         for name, count, before, after in zip(names, counts, given, self._given, strict=True):
-            self._meter.own_totals["members", name, "elements"] += count
-            self._meter.own_totals["members", name, "size"] += _plain(after - before)
+            self._meter.counts["members", name, "elements"] += count
+            self._meter.counts["members", name, "size"] += _plain(after - before)
 
         def mark(position: int) -> Cursor:
             used = sizes[: position - start]

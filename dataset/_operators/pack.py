@@ -110,7 +110,7 @@ class PackWhole(Pack):
         return super().settings() | {"split": False, "window": self.window, "too_long": self.too_long}
 
     def open(self, context: Context, cursor: Cursor) -> Stream:
-        context.meter.own_totals.update(cut=0, dropped_tokens=0)
+        context.meter.counts.update(cut=0, dropped_tokens=0)
         fitted = partial(self._fitted_rows, context.meter)
         return Regrouping(context, self.name, cursor, partial(context.open, self.input), self.window, fitted)
 
@@ -125,8 +125,8 @@ class PackWhole(Pack):
         drops = self.too_long == "drop"
         kept = np.flatnonzero(whole_lengths <= self.length if drops else (numbers == 0) | (self.too_long == "split"))
         overlong = int((counts > 1).sum())
-        meter.dropped += overlong * drops
-        meter.own_totals.update(cut=overlong * (not drops), dropped_tokens=int(sizes.sum() - sizes[kept].sum()))
+        meter.counts["dropped"] += overlong * drops
+        meter.counts.update(cut=overlong * (not drops), dropped_tokens=int(sizes.sum() - sizes[kept].sum()))
         if not len(kept):
             return ListBlock([])
         rows = scattered(_best_fit(sizes[kept], self.length))

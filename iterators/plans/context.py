@@ -205,7 +205,7 @@ class Context(NamedTuple):
         return False
 
     def count_drop(self, what: str, error: BaseException, *, loud: bool = True) -> None:
-        self.meter.dropped += 1
+        self.meter.counts["dropped"] += 1
         what += "".join(f" in lane {step[1]}" for step in self.path if step[0] == LANE)
         logger.log(logging.WARNING if loud else logging.DEBUG, "Dropped %s: %s: %s", what, type(error).__name__, error)
 

@@ -7,7 +7,7 @@ so what that clock shows for a piece of work is the stage's own time, whatever t
 from __future__ import annotations
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import reduce
 from time import perf_counter
 from typing import Any
@@ -16,10 +16,10 @@ from typing import Any
 class _Account:
     """The time of one thread that has been given to stages."""
 
-    __slots__ = ("given",)
+    __slots__ = ("given", "thread")
 
     def __init__(self) -> None:
-        self.given = 0.0
+        self.given, self.thread = 0.0, threading.get_ident()
 
 
 class Clock(threading.local):
@@ -40,17 +40,26 @@ class Meter:
     """One stage's totals. Call `begin` before a piece of work, and pass what it returns to a `record` method after.
 
     `seconds` is its own work, on whichever threads. `waited` is how long its reader waited for those other threads.
-    `own_totals` are figures that only this kind of stage has, by name or by a tuple of nested names.
+    Lanes may run one stage on several threads, so each thread keeps its own counts, and none is lost without the GIL.
     """
 
-    __slots__ = ("_clock", "_parts", "dropped", "elements", "own_totals", "seconds", "waited")
+    __slots__ = ("_clock", "_counts", "_elements", "_parts", "seconds", "waited")
 
     def __init__(self, clock: Clock | None = None) -> None:
         self._clock = clock or Clock()
         self._parts: dict[tuple[int, str], Meter] = {}
-        self.elements = self.dropped = 0
+        self._elements: defaultdict[int, int] = defaultdict(int)
+        self._counts: defaultdict[int, Counter[Any]] = defaultdict(Counter)
         self.seconds = self.waited = 0.0
-        self.own_totals: Counter[Any] = Counter()
+
+    @property
+    def elements(self) -> int:
+        return sum(self._elements.copy().values())
+
+    @property
+    def counts(self) -> Counter[Any]:
+        """To add to: "dropped", or a figure that only this kind of stage has, by name or by a tuple of nested names."""
+        return self._counts[threading.get_ident()]
 
     def begin(self) -> Any:
         account = self._clock.account
@@ -63,7 +72,7 @@ class Meter:
         given = perf_counter() - start
         self.seconds += given - account.given
         account.given = given
-        self.elements += elements
+        self._elements[account.thread] += elements
 
     def record_ahead(self, began: Any) -> None:
         """Work on a thread that reads ahead."""
@@ -100,8 +109,12 @@ class Meter:
         return Meter(self._clock)
 
     def totals(self) -> dict[str, Any]:
-        totals: dict[str, Any] = {name: getattr(self, name) for name in ("elements", "seconds", "dropped", "waited")}
-        for key, total in self.own_totals.copy().items():
+        counts: Counter[Any] = Counter()
+        for of_one_thread in self._counts.copy().values():
+            counts.update(dict.copy(of_one_thread))
+        totals: dict[str, Any]
+        totals = {"elements": self.elements, "seconds": self.seconds, "dropped": 0, "waited": self.waited}
+        for key, total in counts.items():
             *outer, name = key if isinstance(key, tuple) else [key]
             reduce(lambda within, part: within.setdefault(part, {}), outer, totals)[name] = total
         return totals
