@@ -91,11 +91,12 @@ class Run:
 
     def cursor(self) -> RunCursor | None:
         """The place after the last element delivered. Any thread may ask, and so may a signal handler."""
-        ready = None
+        # Read first, or an earlier position could be saved as the end.
+        ready, ended = None, self.ended
         # `close` empties a chunk after it has put another in its place.
         while ready is not self.ready:
             position, mark = (ready := self.ready).place()
-        return self.cursor_at(position, mark, self.ended)
+        return self.cursor_at(position, mark, ended)
 
     def cursor_at(self, position: int, mark: Mark, ended: bool) -> RunCursor | None:
         if (cursor := mark(position)) is None and not ended:

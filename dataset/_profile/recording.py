@@ -157,6 +157,9 @@ class GilProbe:
     @property
     def held_share(self) -> float:
         """The part of the time in which some thread kept the GIL."""
+        # Without one, a long nap only means that the cores were taken.
+        if not getattr(sys, "_is_gil_enabled", lambda: True)():
+            return 0.0
         return self._held / (self._held + self._free) if self._held else 0.0
 
     def __enter__(self) -> Self:

@@ -110,7 +110,7 @@ class Diagnosis:
         doing = {
             "waiting": "mostly waiting, as for a disk or a network",
             "python": "holding the GIL, as Python code does",
-            "native": "with the GIL mostly free",
+            "native": "computing in a way that lets other threads run",
             "workers": "in its workers, sending and starting up included",
         }
         return f"It takes {duration(self._each)} for each element that it gives, {doing[self.cause]}."

@@ -16,6 +16,15 @@ static inline void regain_gil(PyThreadState *thread) {
     if (thread) PyEval_RestoreThread(thread);
 }
 
+/* Between these, no other thread can change a list, as long as no Python code runs. The GIL does the same. */
+#if defined(Py_GIL_DISABLED)
+#define BEGIN_LOCKED Py_BEGIN_CRITICAL_SECTION
+#define END_LOCKED Py_END_CRITICAL_SECTION
+#else
+#define BEGIN_LOCKED(object) {
+#define END_LOCKED() }
+#endif
+
 static inline Span span_of(const Py_buffer *buffer) {
     const uint8_t *start = buffer->len ? buffer->buf : (const uint8_t *)"";
     return (Span){start, start + buffer->len};

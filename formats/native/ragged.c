@@ -70,7 +70,7 @@ KERNEL(pad_rows) {
     return none_or_error(done);
 }
 
-/* No Python code runs in here, so no list can change meanwhile. */
+/* The items are borrowed, so the row must be locked. */
 static bool append_integers(PyObject *row, Vector *joined) {
     if (!PyList_CheckExact(row)) return false;
     for (Py_ssize_t at = 0, count = PyList_Size(row); at < count; at++) {
@@ -85,12 +85,16 @@ static bool append_integers(PyObject *row, Vector *joined) {
 
 KERNEL(join_integers) {
     PyObject *rows;
-    if (!PyArg_ParseTuple(args, "O!", &PyList_Type, &rows)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!", &PyList_Type, &rows) || !(rows = PyList_AsTuple(rows))) return NULL;
     Vector joined = {0};
     bool done = true;
-    for (Py_ssize_t row = 0; done && row < PyList_Size(rows); row++) {
-        done = append_integers(PyList_GetItem(rows, row), &joined);
+    for (Py_ssize_t at = 0; done && at < PyTuple_Size(rows); at++) {
+        PyObject *row = PyTuple_GetItem(rows, at);
+        BEGIN_LOCKED(row);
+        done = append_integers(row, &joined);
+        END_LOCKED();
     }
+    Py_DECREF(rows);
     PyObject *result = done ? bytearray_of(&joined) : joined.out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
     free(joined.bytes);
     return result;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import itertools
 import os
 import threading
 import time
@@ -47,11 +48,12 @@ def map_in_parallel(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) < 2:
         return [request(item) for item in items]
     results: dict[int, R] = {}
-    waiting, stop = iter(range(len(items))), threading.Event()
+    # Without the GIL, two threads may get one number from the iterator of a range, but not from a count.
+    numbers, stop = itertools.count(), threading.Event()
 
     def work() -> None:
         try:
-            while not stop.is_set() and (number := next(waiting, None)) is not None:
+            while not stop.is_set() and (number := next(numbers)) < len(items):
                 results[number] = request(items[number])
         finally:
             stop.set()

@@ -113,7 +113,8 @@ class FsspecStore:
     def _path(self, url: Url) -> str:
         # Only the scheme knows whether what precedes "@" is a login or, as in Azure's URLs, a part of the path.
         login = url.login and f"{url.login}@"
-        return str(self._files._strip_protocol(f"{url.scheme}://{login}{f'{url.host}/{url.path}'.rstrip('/')}"))
+        whole = f"{url.scheme}://{login}{f'{url.host}/{url.path}'.rstrip('/')}"
+        return str(require("fsspec.core", "remote").strip_protocol(whole))
 
 
 class _Reader:

@@ -38,7 +38,7 @@ class Scope:
         if self._parent is not None:
             self._parent._listeners.pop(self.cancel, None)
         listeners, self._listeners = self._listeners, {}
-        for listener in list(listeners):
+        for listener in listeners.copy():
             listener()
 
 

@@ -1,6 +1,7 @@
 """A function's results are never overwritten by its later calls, and fresh ones are not copied."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -237,3 +238,29 @@ def test_what_is_not_data_is_passed_on_as_it_is(tmp_path):
         assert list(D.range(5).map(lambda n: pool.submit(int, n)).map(lambda future: future.result(10))) == NUMBERS[:5]
     samples = [Sample(0), Sample(1)]
     assert list(map(id, D.from_sequence(samples).map(lambda sample: sample))) == list(map(id, samples))
+
+
+def test_a_kept_input_is_noticed_while_the_thread_that_made_it_catches_up():
+    """Without the GIL, a reference that another thread dropped is counted until the object's maker next runs."""
+    samples, held, turns = [], [], threading.Barrier(2)
+
+    def make():
+        samples.extend([Sample(0)] * 2)
+        for _ in range(3):
+            turns.wait()
+
+    def keep(x):
+        held.append(x)
+        turns.wait()
+        turns.wait()
+        return x
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(make)
+        turns.wait()
+        while not turns.n_waiting:
+            time.sleep(0.01)
+        time.sleep(0.01)
+        del samples[1]
+        (result,) = D.from_sequence(samples).map(keep)
+    assert result is not held[0]
