@@ -16,6 +16,16 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ImportError as error:
+        if error.name == "simplejpeg" and "t" in sys.abiflags:
+            pytest.skip("simplejpeg has no wheel for free-threaded Python")
+        raise
+
+
 @pytest.fixture
 def samples():
     """Files written by other programs. They are kept outside the project."""

@@ -37,6 +37,9 @@ _NOT_PARTS = SCALARS | {type}
 _SMALL_BYTES = 1 << 15
 # An input may refer to a whole graph of objects. One of more parts is not lent, and is copied if it is returned.
 _MOST_LENT = 512
+# Free-threaded Python goes on counting a reference that another thread has dropped, until the object's maker next runs.
+# A count is then never too low, but if it falls during a call, it hides a reference that the function has taken.
+_COUNTS_LAG = "t" in sys.abiflags
 _BASE_TYPE = 1 << 10
 _IMMUTABLE: tuple[Any, ...] = (
     *SCALARS,
@@ -91,7 +94,7 @@ def secured_attribute(holder: Any, name: str, lent: Loan) -> Any:
 
 def loan(box: list[Any]) -> Loan:
     """Taken of the one input in `box` before a call, it lets the function return parts or views of that uncopied."""
-    parts, inner = _walk([box], _MOST_LENT)
+    parts, inner = _walk([] if _COUNTS_LAG else [box], _MOST_LENT)
     box.clear()
     if not parts or len(parts) == _MOST_LENT:
         return NO_LOAN
@@ -184,12 +187,12 @@ _role: Callable[[Any], _Role] = lru_cache(1024)(_role_of)
 def _is_plainly_fresh(box: list[Any], lent: Loan) -> bool:
     """A quick proof for the usual result: a tree of objects and arrays that each have one holder, or are lent."""
     parts, returned = box.copy(), []
-    for part in parts:
+    for count, part in zip(map(sys.getrefcount, parts), parts):  # noqa: B905 - for speed
         if (kind := type(part)) in _NOT_PARTS:
             continue
         if id(part) in lent.parts:
             returned.append(id(part))
-        elif sys.getrefcount(part) > _ONE_HOLDER or weakref.getweakrefcount(part):
+        elif count > _ONLY_LISTED + 1 or weakref.getweakrefcount(part):
             if not (SCALARS.issuperset(map(type, part)) if kind is tuple else _role(kind) == "constant"):
                 return False
         elif kind is np.ndarray and not part.dtype.hasobject:
@@ -294,15 +297,14 @@ def _owns_its_storage(tensor: Any, parts: dict[int, Any], is_lent: bool) -> bool
     return bool(
         (is_lent or box[0].resizable())
         and sys.modules["torch"]._C._storage_Use_Count(box[0]._cdata) == users + 1
-        and sys.getrefcount(box[0]) <= _unheld_storage()
+        and next(map(sys.getrefcount, box)) <= _unheld_storage()
     )
 
 
 @lru_cache(1)
 def _unheld_storage() -> int:
     tensor = sys.modules["torch"].empty(1, device="cpu")
-    box = [tensor.untyped_storage()]
-    return sys.getrefcount(box[0])
+    return next(map(sys.getrefcount, [tensor.untyped_storage()]))
 
 
 def _is_plain_tensor(tensor: Any) -> bool:
@@ -373,6 +375,6 @@ def _deep_copy(value: Any, copies: dict[int, Any]) -> Any:
         return value
 
 
-# How much counting itself adds differs between Python versions.
+# Counts are taken through `map`. From Python 3.14 on, whether a variable that is passed to a call counts once more is
+# up to the compiler, and may differ from one line to the next.
 _ONLY_LISTED = next(map(sys.getrefcount, {0: object()}.values()))
-_ONE_HOLDER = next(sys.getrefcount(part) for box in [[object()]] for part in box.copy())

@@ -3,11 +3,10 @@
 import io
 import struct
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from unittest import mock
 
 import numpy as np
-import simplejpeg
 from PIL import Image
 
 from feedline.formats.images import jpeg
@@ -43,7 +42,11 @@ def distance(first, second):
 def jpegs(height, width):
     """One of each kind, by name. High qualities make even small ones long enough for the extension to trim them."""
     colour = picture(height, width, grain=2)
-    found = {name: simplejpeg.encode_jpeg(np.array(colour), 95, colorsubsampling=name) for name in ("440", "411")}
+    found = {}
+    with suppress(ModuleNotFoundError):
+        import simplejpeg
+
+        found |= {name: simplejpeg.encode_jpeg(np.array(colour), 95, colorsubsampling=name) for name in ("440", "411")}
     for name in "4:4:4", "4:2:2", "4:2:0":
         found[name] = encoded(colour, "JPEG", subsampling=name, quality=95)
         found[f"{name} progressive"] = encoded(colour, "JPEG", subsampling=name, progressive=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 import threading
 import time
 from html.parser import HTMLParser
@@ -14,6 +15,8 @@ import feedline as fl
 
 D = fl.Dataset
 NUMBERS = D.range(100_000)
+HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+PURE_PYTHON = ("python", "processes") if HAS_GIL else ("native", "threads")
 
 
 def quick(x):
@@ -53,8 +56,7 @@ def changes(report):
 PLANTED = {
     "waiting": (NUMBERS.map(quick).map(nap).map(short_nap).batch(2), "map(nap)", "waiting", "threads"),
     "too few threads": (NUMBERS.map(nap, 2).batch(4), "map(nap)", "waiting", "threads"),
-    "python": (NUMBERS.map(spin).map(quick).batch(2), "map(spin)", "python", "processes"),
-    "python on threads": (NUMBERS.map(spin, 4).batch(2).prefetch(), "map(spin)", "python", "processes"),
+    "python": (NUMBERS.map(spin).map(quick).batch(2), "map(spin)", *PURE_PYTHON),
     "native": (NUMBERS.map(digest).batch(2), "map(digest)", "native", "threads"),
     "behind prefetch": (NUMBERS.map(nap).batch(2).prefetch().map(quick).prefetch(), "map(nap)", "waiting", "threads"),
     "after prefetch": (NUMBERS.map(short_nap).prefetch().map(nap).batch(2), "map(nap)", "waiting", "threads"),
@@ -66,9 +68,11 @@ PLANTED = {
         "waiting",
         "threads",
     ),
-    "filter": (NUMBERS.filter(spin).batch(2), "filter(spin)", "python", "processes"),
+    "filter": (NUMBERS.filter(spin).batch(2), "filter(spin)", *PURE_PYTHON),
     "generator": (D.from_generator(napping).batch(2), "from_generator(napping)", "waiting", "threads"),
 }
+if HAS_GIL:
+    PLANTED["python on threads"] = (NUMBERS.map(spin, 4).batch(2).prefetch(), "map(spin)", *PURE_PYTHON)
 
 
 @pytest.mark.parametrize("name", PLANTED)
@@ -100,7 +104,7 @@ def test_it_looks_into_the_children_of_an_interleave(calls):
 def test_waiting_for_the_gil_is_blamed_on_the_child_that_holds_it(calls):
     ds = NUMBERS.interleave(lambda _: D.range(50).map(spin), 3, num_parallel_calls=calls).batch(2).prefetch()
     report = fl.profile(ds, batches=15)
-    assert (report.bottleneck.label, report.cause, changes(report)[0]) == ("map(spin)", "python", "processes"), report
+    assert (report.bottleneck.label, report.cause, changes(report)[0]) == ("map(spin)", *PURE_PYTHON), report
 
 
 def test_cheap_calls_should_be_vectorized():

@@ -1,5 +1,6 @@
 """A function's results are never overwritten by its later calls, and fresh ones are not copied."""
 
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,8 @@ D = fl.Dataset
 COUNT = 12
 NUMBERS = list(range(COUNT))
 LARGE = LENGTHS[-1]
+# Free-threaded Python cannot prove that a function has not kept its input.
+LENDS = "t" not in sys.abiflags
 
 
 class Lookup:
@@ -185,7 +188,7 @@ def test_datasets_that_need_no_copy_get_none(tmp_path):
         (rows, lambda _: D.from_tensor_slices(mapped[1:])),
         (rows, lambda _: D.from_tensor_slices(np.asarray(mapped))),
         (rows, lambda _: D.from_tensor_slices({"x": zeros(LARGE)})),
-        (rows, lambda row: D.from_tensor_slices(row[1:])),
+        *[(rows, lambda row: D.from_tensor_slices(row[1:]))] * LENDS,
         (D.range(3 * LARGE).window(LARGE), lambda window: window.batch(2)),
     ]:
         addresses.clear()
@@ -213,8 +216,7 @@ def test_large_fresh_results_and_views_of_the_input_are_not_copied():
         lambda x: noted(np.ones((2, LARGE))[1]),
         lambda x: noted(np.frombuffer(bytearray(8 * LARGE))),
         lambda x: noted(torch.ones(2, 4 * LARGE)[1]),
-        lambda x: noted(x),
-        lambda x: noted(x[:, 1:]),
+        *[lambda x: noted(x), lambda x: noted(x[:, 1:])] * LENDS,
     ]
     batches = D.from_tensor_slices([bytes(40 * LARGE)] * 8).decode_raw(np.uint8).batch(2)
     for number, make in enumerate(makers):
@@ -237,7 +239,8 @@ def test_what_is_not_data_is_passed_on_as_it_is(tmp_path):
     with ThreadPoolExecutor(1) as pool:
         assert list(D.range(5).map(lambda n: pool.submit(int, n)).map(lambda future: future.result(10))) == NUMBERS[:5]
     samples = [Sample(0), Sample(1)]
-    assert list(map(id, D.from_sequence(samples).map(lambda sample: sample))) == list(map(id, samples))
+    assert list(map(id, D.from_sequence(samples))) == list(map(id, samples))
+    assert (list(map(id, list(D.from_sequence(samples).map(lambda sample: sample)))) == list(map(id, samples))) == LENDS
 
 
 def test_a_kept_input_is_noticed_while_the_thread_that_made_it_catches_up():
