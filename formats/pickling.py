@@ -6,6 +6,8 @@ import array
 import io
 import mmap
 import os
+import pickle
+import re
 import sys
 import types
 import zlib
@@ -30,6 +32,9 @@ _CHECKSUM_BYTES = 1 << 24
 _PLAIN_DATA = (tuple, list, dict, range, np.ndarray, np.generic, os.PathLike, str, bytes, int, float)
 _OTHER_DATA = (bytearray, memoryview, array.array, deque, set, frozenset, complex, Decimal, date, timedelta, Ragged)
 _DATA_LIBRARIES = ("torch", "jax", "jaxlib", "pandas", "pyarrow", "h5py", "zarr", "scipy")
+# The pickles of arrays name a package that NumPy 2 renamed.
+_ANY_NUMPY_CORE = re.compile(r"^numpy\._?core\b")
+_NUMPY_CORE = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
 
 
 def dumps(value: Any, *, views_by_path: bool = True) -> bytes:
@@ -38,6 +43,16 @@ def dumps(value: Any, *, views_by_path: bool = True) -> bytes:
     pickler.views_by_path = views_by_path
     pickler.dump(value)
     return file.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    """For a pickle that was stored, perhaps under the other major version of NumPy."""
+    return _StoredUnpickler(io.BytesIO(data)).load()
+
+
+class _StoredUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(_ANY_NUMPY_CORE.sub(_NUMPY_CORE, module), name)
 
 
 def content_checksum(value: Any) -> int | None:

@@ -11,7 +11,6 @@ from __future__ import annotations
 import json
 import logging
 import os
-import pickle
 import shutil
 import struct
 import weakref
@@ -33,7 +32,7 @@ from feedline.formats.columns.blocks import (
 from feedline.formats.columns.ragged import Ragged
 from feedline.formats.columns.trees import Branch
 from feedline.formats.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
-from feedline.formats.pickling import dumps
+from feedline.formats.pickling import dumps, loads
 from feedline.formats.storage.files import atomic_write, is_remote, make_folder, open_file
 from feedline.formats.storage.writing import close_own, spool_for
 
@@ -110,7 +109,7 @@ class BlockFileReader:
                     raise DataLossError(
                         f"The cache {self._path} is damaged in block {number}. Delete it to rebuild it."
                     )
-                yield _block(pickle.loads(data))
+                yield _block(loads(data))
         finally:
             self.close()
 

@@ -1,11 +1,12 @@
 import os
 import pickle
+import re
 
 import numpy as np
 import pytest
 
 from feedline.formats.errors import DataLossError
-from feedline.formats.pickling import content_checksum, dumps
+from feedline.formats.pickling import content_checksum, dumps, loads
 
 
 @pytest.fixture
@@ -40,3 +41,16 @@ def test_a_checksum_does_not_depend_on_when_a_mapped_file_was_written(path):
     before = content_checksum([np.load(path, mmap_mode="r")])
     replace(path, np.arange(10))
     assert content_checksum([np.load(path, mmap_mode="r")]) == before is not None
+
+
+@pytest.mark.parametrize("package", [b"numpy.core", b"numpy._core"])
+def test_arrays_that_either_numpy_stored_are_read(package):
+    def named(found):
+        module = package + found[1]
+        return bytes([len(module)]) + module
+
+    values = [np.arange(4), np.arange(4)[::2], np.float32(1.5), np.array(["a", None])]
+    # Without its frame, whose length would no longer hold.
+    stored, count = re.subn(rb"(?s).numpy\._?core(\.[a-z]+)", named, b"\x80\x05" + dumps(values)[11:])
+    assert count >= 2
+    assert [value.tolist() for value in loads(stored)] == [[0, 1, 2, 3], [0, 2], 1.5, ["a", None]]
