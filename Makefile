@@ -55,7 +55,7 @@ test-floors:
 	$(PYTHON) .ci/test-core --floors $(ARGS)
 
 test-frameworks: $(VENV)/.frameworks
-	$(VENV)/bin/pytest -n 2 --dist loadfile tests/frameworks $(ARGS)
+	$(VENV)/bin/pytest -n 2 --dist loadfile tests/frameworks tests/test_private_names.py $(ARGS)
 
 test-tensorflow: $(PEERS)/.package
 	$(PEERS)/bin/pytest tests/tensorflow $(ARGS)
