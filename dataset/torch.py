@@ -62,9 +62,17 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 def iterable(ds: Dataset[Any]) -> TorchIterable:
-    """`ds` as an `IterableDataset` that gives each element once under torch's own loader, with any number of workers.
+    """Wraps a dataset for torch's own loader, so that each element comes once with any number of workers.
 
-    Each pass is a new epoch; `set_epoch(n)` chooses which.
+    Args:
+        ds: A Feedline `Dataset`.
+
+    Returns:
+        An `IterableDataset`. Each pass is a new epoch, and its `set_epoch(n)` chooses which.
+
+    >>> import torch
+    >>> [batch.tolist() for batch in torch.utils.data.DataLoader(fl.torch.iterable(fl.Dataset.range(3)), batch_size=2)]
+    [[0, 1], [2]]
     """
     if not isinstance(ds, Dataset):
         raise InvalidArgumentError(f"iterable takes a feedline Dataset, not a {type(ds).__name__}")
@@ -72,9 +80,17 @@ def iterable(ds: Dataset[Any]) -> TorchIterable:
 
 
 def gather_state(it: Any, group: Any = None) -> dict[str, Any]:
-    """`fl.merge_states` of every rank's iterator or loader `it`. All ranks of `group` call it, and get the result.
+    """Merges the states of all ranks through `torch.distributed`. Every rank must call it.
 
-    Without a process group, this process is the only rank.
+    Args:
+        it: This rank's iterator or loader.
+        group: The process group; the default one by default. If there is none, this process is the only rank.
+
+    Returns:
+        The result of `fl.merge_states`, on every rank.
+
+    Raises:
+        CheckpointError: The ranks are at different steps, or run different pipelines.
 
     >>> it = iter(fl.Dataset.range(8).shard(1, 0))
     >>> it.load_state_dict(fl.torch.gather_state(it))
@@ -87,10 +103,34 @@ def gather_state(it: Any, group: Any = None) -> dict[str, Any]:
 
 
 class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: ignore[misc]
-    """torch's `DataLoader`, with its arguments and batches, and `state_dict` and `load_state_dict` for an exact resume.
+    """PyTorch's `DataLoader`, with `state_dict` and `load_state_dict` for an exact resume.
 
-    With a `seed`, the order and the global generators of Python, NumPy and torch follow from it for each batch,
-    whatever the number of workers. An argument that cannot be honoured raises `InvalidArgumentError`.
+    Args:
+        dataset: A map-style dataset, an `IterableDataset`, or a Feedline `Dataset`.
+        batch_size: How many samples make a batch. `None` gives them one by one.
+        shuffle: Whether each epoch has a new random order.
+        sampler: An iterable of indices, to use in place of `shuffle`.
+        batch_sampler: An iterable of lists of indices.
+        num_workers: How many processes load batches.
+        collate_fn: A function that makes a batch from a list of samples.
+        pin_memory: Whether to put batches in pinned memory, for quicker copies to an accelerator.
+        drop_last: Whether to leave out the last batch if it is short.
+        timeout: How many seconds to wait for a worker's batch. With 0 there is no limit.
+        worker_init_fn: A function that each worker calls first, with its number.
+        multiprocessing_context: How workers start. By default they are forks where torch's would be, if that is safe.
+        generator: The `torch.Generator` that decides the order, which is then the one that torch's loader gives.
+        prefetch_factor: How many batches each worker may be ahead. By default that follows their speed.
+        persistent_workers: Whether workers stay from one epoch to the next.
+        pin_memory_device: It must be left out. The current accelerator is used.
+        in_order: It has no effect. Batches always come in order.
+        seed: Decides the order, and seeds the global generators of Python, NumPy and torch for each batch, whatever
+            the number of workers.
+
+    Raises:
+        InvalidArgumentError: The arguments conflict, or one cannot be honoured.
+
+    >>> [batch.tolist() for batch in fl.torch.DataLoader(range(5), batch_size=2)]
+    [[0, 1], [2, 3], [4]]
     """
 
     dataset: Any = Watched()
@@ -198,9 +238,13 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
         return batches
 
     def state_dict(self) -> State:
-        """The place after the last batch of the latest iteration, as a small dict of plain JSON.
+        """Notes the place after the last batch of the latest iteration.
 
-        It raises `FailedPreconditionError` if the batches come from a loader that a framework has built from this one.
+        Returns:
+            A small dict of plain JSON, for `load_state_dict`.
+
+        Raises:
+            FailedPreconditionError: The batches come from another loader, which a framework has built from this one.
         """
         current = self._current
         if current is None or current.closed or not current.claimed:
@@ -213,7 +257,14 @@ class DataLoader(_loader.DataLoader[T_co], data.DataLoader[T_co]):  # type: igno
         return super().state_dict()
 
     def load_state_dict(self, state: State) -> None:
-        """The next iteration goes on from the saved place. After a `CheckpointError`, the loader is as it was."""
+        """Makes the next iteration go on from a saved place.
+
+        Args:
+            state: What `state_dict` or `fl.merge_states` returned.
+
+        Raises:
+            CheckpointError: The state is damaged, or is that of another loader. This one is then as it was.
+        """
         super().load_state_dict(state)
         self._just_restored = True
         self._lead()

@@ -6,6 +6,7 @@ project = "Feedline"
 release = feedline.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
+html_title = f"Feedline {release}"
 html_show_copyright = False
 
 myst_heading_anchors = 3

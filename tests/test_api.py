@@ -6,7 +6,7 @@ import pkgutil
 from pathlib import Path
 
 import pytest
-from public_api import INTEGRATIONS, MODULES, listing, undocumented, unlisted
+from public_api import INTEGRATIONS, MODULES, listing, members, undocumented, unexplained_arguments, unlisted
 
 import feedline as fl
 
@@ -50,3 +50,8 @@ def test_the_stub_names_all_that_is_exported():
 def test_everything_public_has_a_docstring(module_name):
     assert importlib.import_module(module_name).__doc__
     assert undocumented(module_name) == set()
+    assert unexplained_arguments(module_name) == set()
+
+
+def test_every_method_of_dataset_has_an_example():
+    assert [name for name, member in members(fl.Dataset) if name[0] != "_" and ">>>" not in member.__doc__] == []

@@ -11,10 +11,10 @@ import pytest
 import feedline as fl
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCES = sorted(path for layer in ("dataset", "iterators", "formats") for path in (ROOT / layer).rglob("*.py"))
 # tests/frameworks runs their code.
-NEED_FRAMEWORKS = {ROOT / "docs/frameworks.md", *(ROOT / "dataset/integrations").glob("*.py")}
+NEED_FRAMEWORKS = {*(ROOT / "docs/frameworks").glob("*.md"), *(ROOT / "dataset/integrations").glob("*.py")}
 
 
 def blocks_of(page):

@@ -98,13 +98,20 @@ class FileDataset(Dataset[T_co]):
         self._read_files(filenames, record_format, options)
 
     def shuffle_files(self, seed: int | None = None) -> Dataset[T_co]:
-        """The same records, with the files in a new order for each pass and epoch. Parquet's row groups are too.
+        r"""Reads the files in a new order in each pass and epoch. Every file source has this method.
 
-        `seed` decides the orders; without one, each iterator draws its own.
+        Records keep their order within a file, so follow it with `shuffle(buffer_size)`. Parquet's row groups are
+        shuffled too.
+
+        Args:
+            seed: Decides the orders. Without one, each iterator draws its own.
+
+        Returns:
+            A dataset of the same records, which is not indexable.
 
         >>> from pathlib import Path
         >>> for name in "abc":
-        ...     _ = Path(f"{name}.txt").write_text(f"{name}1\\n{name}2")
+        ...     _ = Path(f"{name}.txt").write_text(f"{name}1\n{name}2")
         >>> list(fl.TextLineDataset("[abc].txt").shuffle_files(seed=0))
         ['b1', 'b2', 'a1', 'a2', 'c1', 'c2']
         """

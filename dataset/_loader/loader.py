@@ -96,10 +96,23 @@ def _parts(dataset: Any) -> list[Any]:
 
 
 class DataLoader(Generic[T_co]):
-    """Batches of a map-style dataset or a `Dataset`, as NumPy arrays. Each iteration is a new epoch.
+    """A loader like PyTorch's, with NumPy batches and no need for torch. Each iteration is a new epoch.
 
-    Workers are processes. With a `seed`, the global generators of Python, NumPy and torch are seeded for each batch,
-    so random augmentation is the same for any number of workers, and after a restore.
+    Args:
+        dataset: Anything with `__len__` and `__getitem__`, or a `Dataset`.
+        batch_size: How many samples make a batch. `None` gives them one by one.
+        shuffle: Whether each epoch has a new random order.
+        sampler: An iterable of indices, to use in place of `shuffle`.
+        batch_sampler: An iterable of lists of indices, to use in place of the other arguments about order and size.
+        num_workers: How many processes load batches. With 0, nothing is loaded before it is asked for.
+        collate_fn: A function that makes a batch from a list of samples. By default they are stacked as by
+            `Dataset.batch`.
+        drop_last: Whether to leave out the last batch if it is short.
+        seed: Decides the order, and seeds the global generators of Python, NumPy and torch for each batch. Random
+            augmentation is then the same for any number of workers, and after a restore.
+
+    Raises:
+        InvalidArgumentError: The arguments conflict, as `shuffle` does with `sampler`.
 
     >>> loader = fl.DataLoader([(0.5, "a"), (1.5, "b"), (2.5, "c")], batch_size=2)
     >>> [(x.tolist(), y.tolist()) for x, y in loader]
@@ -173,7 +186,11 @@ class DataLoader(Generic[T_co]):
         return LoaderIterator(current, self._order, self._carries_on)
 
     def state_dict(self) -> State:
-        """The place after the last batch of the latest iteration, as a small dict of plain JSON."""
+        """Notes the place after the last batch of the latest iteration.
+
+        Returns:
+            A small dict of plain JSON, for `load_state_dict`.
+        """
         current, order_seed = self._current, self._fixed_order_seed()
         started = current is not None and not current.ended
         if current is None or current.ended:
@@ -192,7 +209,14 @@ class DataLoader(Generic[T_co]):
         return seal(_KIND, {"started": started, "seeds": seeds, "sampler": sampler, "iterator": place})
 
     def load_state_dict(self, state: State) -> None:
-        """The next iteration goes on from the saved place. After a `CheckpointError`, the loader is as it was."""
+        """Makes the next iteration go on from a saved place.
+
+        Args:
+            state: What `state_dict` or `fl.merge_states` returned.
+
+        Raises:
+            CheckpointError: The state is damaged, or is that of another loader. This one is then as it was.
+        """
         plan = self._order.dataset._plan if self._order.streamed else None
         fields = unseal(_KIND, own_state(state, plan, self._order.sampler_rank(), whole_plan=False))
         epoch, order_seed = fields["iterator"]["epoch"], int(fields["seeds"][0])

@@ -17,15 +17,15 @@ from feedline.formats.errors import InvalidArgumentError
 
 
 class Ragged:
-    """Rows of varying length: row i is `values[offsets[i]:offsets[i + 1]]`.
+    """A batch of rows that differ in length, without padding. Row i is `values[offsets[i]:offsets[i + 1]]`.
 
-    `values` is an array, or a `Ragged` whose rows the offsets count, as in Arrow.
+    Args:
+        values: All the rows' values in one array. It may be a `Ragged` itself, whose rows the offsets then count.
+        offsets: Where each row starts, and last where the last one ends.
 
     >>> rows = fl.Ragged([1, 2, 3], [0, 2, 3])
     >>> rows.to_list()
     [[1, 2], [3]]
-    >>> rows.to_dense().tolist()
-    [[1, 2], [3, 0]]
     """
 
     # Stored pickles, and the keys of caches, hold this path.
@@ -148,9 +148,20 @@ class Ragged:
         return [flat[start:stop] for start, stop in pairwise(self.offsets.tolist())]
 
     def to_dense(self, length: int | None = None, pad_value: Any = 0) -> NDArray[Any]:
-        """An array with each row filled up to `length`, or to the longest.
+        """Pads the rows to one length.
 
-        A longer row is an error, and so is a `pad_value` that the dtype cannot hold.
+        Args:
+            length: The length to pad to; that of the longest row by default.
+            pad_value: What to pad with.
+
+        Returns:
+            An array with a row for each row.
+
+        Raises:
+            InvalidArgumentError: A row is longer than `length`, or the dtype cannot hold `pad_value`.
+
+        >>> fl.Ragged([1, 2, 3], [0, 2, 3]).to_dense().tolist()
+        [[1, 2], [3, 0]]
         """
         if self.dtype.kind not in "OSUT":
             pad_value = checked_fill(pad_value, self.dtype, "this Ragged")

@@ -13,9 +13,13 @@ from feedline.formats.errors import InvalidArgumentError
 
 
 class Sparse:
-    """A CSR matrix, with SciPy's names: row i has `data[a:b]` at columns `indices[a:b]`, for `a, b = indptr[i:i + 2]`.
+    """A sparse matrix in SciPy's CSR layout, as `fl.DataFeeder` gives for sparse vectors.
 
-    Indices keep the order that they were given in, and the values of a repeated one add up.
+    Args:
+        data: The entries of all rows. Those at the same place add up.
+        indices: The column of each entry. They keep the order that they were given in.
+        indptr: Where each row's entries start, and last where the last row's end.
+        width: The number of columns.
 
     >>> fl.Sparse([0.5, 2.0], [2, 0], [0, 1, 2], width=3).to_dense().tolist()
     [[0.0, 0.0, 0.5], [2.0, 0.0, 0.0]]

@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-from public_api import INTEGRATIONS, listing, undocumented, unlisted
+from public_api import INTEGRATIONS, listing, undocumented, unexplained_arguments, unlisted
 
 
 def test_signatures_are_the_pinned_ones():
@@ -13,4 +13,5 @@ def test_signatures_are_the_pinned_ones():
 
 def test_all_that_is_public_is_listed_and_has_a_docstring():
     assert [name for module in INTEGRATIONS for name in unlisted(module) | undocumented(module)] == []
+    assert [name for module in INTEGRATIONS for name in unexplained_arguments(module)] == []
     assert all(importlib.import_module(module).__doc__ for module in INTEGRATIONS)

@@ -1,4 +1,4 @@
-"""The examples, the manual's page and the docstrings that need a framework."""
+"""The examples, the manual's pages and the docstrings that need a framework."""
 
 import contextlib
 import doctest
@@ -32,8 +32,9 @@ def test_the_example_resumes_exactly(ranks, framework):
     assert "has the unbroken run's weights" in ranks[1](output_of, str(ROOT / f"examples/with_{framework}.py"))[0]
 
 
-def test_the_pages_code_runs(ranks, tmp_path):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/frameworks.md").read_text(), re.MULTILINE | re.DOTALL)
+@pytest.mark.parametrize("page", sorted((ROOT / "docs/frameworks").glob("*.md")), ids=lambda page: page.stem)
+def test_the_pages_code_runs(ranks, page, tmp_path):
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
     assert blocks
     (tmp_path / "page.py").write_text("\n".join(blocks))
     ranks[1](output_of, str(tmp_path / "page.py"))

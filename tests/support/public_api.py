@@ -33,11 +33,21 @@ RETURNED = {
     "Iterator.from_structure()": type(fl.Iterator.from_structure(int, ())),
     "Iterator.get_next_as_optional()": type(iter(fl.Dataset.range(1)).get_next_as_optional()),
 }
+NEVER_CALLED = {"feedline.Iterator"}
+# These are explained once, in the docstrings of `Dataset` and `TFRecordDataset`.
+WITHOUT_EFFECT = {"name", "deterministic", "synchronous", "use_unbounded_threadpool"}
+SHARED_BY_FILE_SOURCES = {
+    *("with_keys", "num_parallel_reads", "on_corrupt", "max_record_bytes", "index", "index_dir", "buffer_size")
+}
 PROTOCOLS = {"__add__", "__bool__", "__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 
 
 def is_ours(thing):
     return thing.__module__.partition(".")[0] == "feedline"
+
+
+def is_error(thing):
+    return inspect.isclass(thing) and issubclass(thing, BaseException)
 
 
 def members(cls):
@@ -80,7 +90,7 @@ def describe(name, thing):
         return f"{name}: module"
     if isinstance(thing, property):
         return f"{name}: property"
-    if inspect.isclass(thing) and issubclass(thing, BaseException):
+    if is_error(thing):
         return f"{name}: {', '.join(base.__name__ for base in thing.__bases__)}"
     if callable(thing):
         return name + signature_of(thing)
@@ -117,6 +127,19 @@ def undocumented(module_name):
         return not text or text.startswith(f"{name.rpartition('.')[2]}(")
 
     return {name for name, thing in public_things(module_name) if lacks_docstring(name, thing)}
+
+
+def unexplained_arguments(module_name):
+    """`function(argument)` for each one that its docstring does not list."""
+    found = set()
+    for name, thing in public_things(module_name):
+        if not callable(thing) or name.endswith("__") or name in NEVER_CALLED or is_error(thing):
+            continue
+        listed = re.findall(r"^ +\**(\w+):", inspect.getdoc(thing) or "", re.MULTILINE)
+        shared = SHARED_BY_FILE_SOURCES if "options" in listed else set()
+        missing = inspect.signature(thing).parameters.keys() - {"self", *listed} - shared - WITHOUT_EFFECT
+        found |= {f"{name}({argument})" for argument in missing}
+    return found
 
 
 if __name__ == "__main__":
