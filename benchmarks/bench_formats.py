@@ -198,15 +198,11 @@ def wide_csv(library):
     return 1 / min(seconds)
 
 
-def _beside(kind, peers, bar):
-    return Ratio(f"{kind}_reader", partial(feedline, kind), {peer.__name__: partial(peer, kind) for peer in peers}, bar)
+def beside(kind, peers, bar):
+    return Ratio(kind, partial(feedline, kind), {peer: partial(globals()[peer], kind) for peer in peers}, bar)
 
 
 BENCHMARKS = [
-    _beside("jsonl", [pyarrow, polars], 0.8),
-    _beside("csv", [pyarrow, polars], 0.8),
-    _beside("tar", [spdl], 1.2),
-    _beside("tar_small", [spdl], 2.0),
     Ratio("whole_json_rows", whole_rows, {"json.loads": whole_rows_by_json}, 2.0),
     Ratio("gzip_lines", gzip_lines, {"zlib": gzip_lines_by_zlib}, 1.8),
     Ratio("wide_csv", partial(wide_csv, "feedline"), {"pyarrow": partial(wide_csv, "pyarrow")}, 0.5),

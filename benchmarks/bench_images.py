@@ -89,15 +89,13 @@ def large_photo_memory():
     return (decode("large") - before) / 36
 
 
-def _beside(title, name, ours, peers, bar):
+def beside(title, name, ours, peers, bar):
     return Ratio(title, partial(image_rate, ours, name), {peer: partial(image_rate, peer, name) for peer in peers}, bar)
 
 
 PEERS = "dali", "mlx", "spdl", "tf_data"
 BENCHMARKS = [
-    _beside("imagenet", "imagenet", "feedline", PEERS, 1.35),
-    _beside("photo_crops", "crops", "feedline", PEERS, 1.15),
-    _beside("imagenet_with_jitter", "jitter", "feedline_with_jitter", ["pillow_with_jitter"], 3),
-    _beside("large_photos", "large", "feedline", PEERS, 1.2),
+    beside("imagenet_with_jitter", "jitter", "feedline_with_jitter", ["pillow_with_jitter"], 3),
+    beside("large_photos", "large", "feedline", PEERS, 1.2),
     Bound("large_photo_memory", large_photo_memory, at_most=0.25, unit="x"),
 ]

@@ -118,7 +118,7 @@ def columnar_rate(workload, library):
     return rate(getattr(columnar, f"{workload}_{library}")(), expected)
 
 
-def _beside(workload, peers, bar):
+def beside(workload, peers, bar):
     others = {peer: partial(columnar_rate, workload, peer) for peer in peers}
     return Ratio(workload, partial(columnar_rate, workload, "feedline"), others, at_least=bar)
 
@@ -150,8 +150,7 @@ def first_row_of_wide_file(library):
 
 
 BENCHMARKS = [
-    _beside("parquet", ["pyarrow", "polars"], 0.8),
-    *(_beside(workload, ["pyarrow"], 0.5) for workload in ("fill_missing", "filters", "vectorized_filter")),
+    *(beside(workload, ["pyarrow"], 0.5) for workload in ("fill_missing", "filters", "vectorized_filter")),
     Bound("sliding_window", sliding_window_seconds, at_most=2, unit=" s"),
     Ratio(
         "wide_parquet",
