@@ -113,7 +113,7 @@ def two_ray_workers():
 
 
 BENCHMARKS = [
-    Ratio("full_shuffle", full_shuffle, {"tf buffered": partial(workload_rate, "tf", "clicks")}, 2.0),
+    Ratio("full_shuffle", full_shuffle, {"tf buffered": partial(workload_rate, "tf", "clicks", 200_000)}, 2.0),
     Ratio("index_build", index_build, {"reading": scan}, 0.8),
     Bound("restore_at_99_over_1_percent", late_restore_over_early, at_most=1.2, unit="x"),
     Bound("share_read_by_one_of_8", largest_share_of_eight_ranks, at_most=0.13),

@@ -74,6 +74,10 @@ class Meter:
         account.given = given
         self._elements[account.thread] += elements
 
+    def count(self, elements: int) -> None:
+        """Elements that were made for this stage in a later stage's job."""
+        self._elements[threading.get_ident()] += elements
+
     def record_ahead(self, began: Any) -> None:
         """Work on a thread that reads ahead."""
         seconds = claim(began)

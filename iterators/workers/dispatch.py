@@ -291,7 +291,7 @@ class Dispatcher:
     def _credit_earlier(self, result: Result, wait_each_second: float | None) -> None:
         for step in result.steps:
             if step.number < len(self._earlier_meters) and (meter := self._earlier_meters[step.number]):
-                meter.elements += step.elements
+                meter.count(step.elements)
                 waited = None if wait_each_second is None else wait_each_second * step.seconds
                 self._meter.pass_on(meter, step.seconds, step.cpu_seconds, waited)
 
