@@ -47,13 +47,13 @@ soak: $(VENV)/.package
 wheel:
 	$(PYTHON) .ci/check-wheel $(ARGS)
 
-# By file, so that each set of ranks imports only the frameworks of its own files.
 test-core:
 	$(PYTHON) .ci/test-core $(ARGS)
 
 test-floors:
 	$(PYTHON) .ci/test-core --floors $(ARGS)
 
+# By file, so that each set of ranks imports only the frameworks of its own files.
 test-frameworks: $(VENV)/.frameworks
 	$(VENV)/bin/pytest -n 2 --dist loadfile tests/frameworks tests/test_private_names.py $(ARGS)
 

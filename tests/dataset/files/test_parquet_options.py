@@ -47,7 +47,6 @@ def numbers(ds):
         [("n", ">", 99)],
         pc.field("word").is_null() | (pc.field("at", "x") > 13),
     ],
-    ids=str,
 )
 def test_filters_keep_the_rows_that_pyarrow_keeps(path, filters, monkeypatch):
     monkeypatch.setattr(decoding, "_MOST_ROWS", 4)
