@@ -34,7 +34,7 @@ class ParquetDataset(FileDataset[dict[str, Any]]):
         partitioning: `"hive"` makes a column of each key in folders named `key=value`.
         int96_unit: The unit of the INT96 timestamps that Spark and Impala write: `"ns"`, `"us"`, `"ms"` or `"s"`.
             Nanoseconds reach only from 1677 to 2262.
-        **options: The keywords of every file source.
+        **options: The keywords of every file source, which `TFRecordDataset` explains.
 
     Raises:
         InvalidArgumentError: An argument is wrong. While reading: a file lacks a column, `filters` does not fit its
@@ -86,7 +86,7 @@ class ArrowDataset(FileDataset[dict[str, Any]]):
     Args:
         filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
         columns: The names of the columns to read, in the order that rows have them. None reads all.
-        **options: The keywords of every file source.
+        **options: The keywords of every file source, which `TFRecordDataset` explains.
 
     Raises:
         InvalidArgumentError: An argument is wrong, or the folder holds several splits. While reading: a file lacks a

@@ -20,12 +20,36 @@ from feedline.iterators.runtime.aliasing import secured
 
 
 class TFRecordDataset(FileDataset[Any]):
-    """The records of TFRecord files, as `bytes`. Both checksums are verified, and compression is detected.
+    """The records of TFRecord files, as `bytes`. Both checksums of each record are verified.
+
+    Every file source takes the keywords from `with_keys` on, except that only some take `index` and `index_dir`.
+
+    Args:
+        filenames: A path, a URL, a folder, or a pattern such as `train-*` or `train-{000..099}`. It may also be a list
+            of those, or a dataset of paths.
+        compression_type: `"GZIP"`, `"ZLIB"`, `"ZSTD"`, `"BZ2"`, `"XZ"`, or `""` for none. By default it is detected
+            from each file's content.
+        with_keys: Whether elements are pairs `("path:n", value)`, where n is the record's number in its file, from 1.
+        num_parallel_reads: How many files are read at once. They take turns, one record each, so this changes the
+            order. `fl.AUTOTUNE` means 16. By default, files are read one after another.
+        on_corrupt: What to do about damage. `"error"` raises after the good records. `"skip"` logs and drops the
+            damaged record, and the rest of its file if the next record cannot be found.
+        max_record_bytes: A longer record counts as damage. It is 1 GiB by default.
+        index: Whether to make the dataset indexable, so that `len`, `ds[i]` and `shuffle()` without a buffer work.
+            Each file is scanned once for its records' offsets, when they are first needed. It must be uncompressed.
+        index_dir: The folder that keeps those offsets. By default it is `feedline/indexes` in the user's cache folder.
+        buffer_size: Accepted for tf.data's sake, like `name`. It has no effect.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong, a path does not exist, or a pattern matches nothing.
+        DataLossError: While reading: a file is damaged or cut short. The message names the file and the record.
 
     >>> with fl.TFRecordWriter("data.tfrecord") as writer:
     ...     writer.write(b"first")
     >>> list(fl.TFRecordDataset("data.tfrecord"))
     [b'first']
+    >>> list(fl.TFRecordDataset("*.tfrecord", with_keys=True))
+    [('data.tfrecord:1', b'first')]
     """
 
     @expand_options
@@ -35,7 +59,27 @@ class TFRecordDataset(FileDataset[Any]):
 
 
 class TextLineDataset(FileDataset[Any]):
-    """The lines of text files without their line ends, as `str`, or as `bytes` with `encoding=None`."""
+    """The lines of text files, as `str`, without their line ends.
+
+    Args:
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
+        compression_type: As for `TFRecordDataset`.
+        encoding: The text's encoding, unless the file starts with a byte order mark. None gives lines as `bytes`.
+        skip_header_lines: How many lines to leave out at the start of each file. Keys still count them.
+        **options: The keywords of every file source, which `TFRecordDataset` explains. `index=True` gives random
+            access to uncompressed files.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong.
+        DataLossError: While reading: a line cannot be decoded or is too long, or a compressed file is damaged.
+
+    >>> from pathlib import Path
+    >>> _ = Path("notes.txt").write_text("title\\nfirst\\nsecond\\n")
+    >>> list(fl.TextLineDataset("notes.txt", skip_header_lines=1))
+    ['first', 'second']
+    >>> next(iter(fl.TextLineDataset("notes.txt", encoding=None)))
+    b'title'
+    """
 
     @expand_options
     def __init__(
@@ -52,7 +96,27 @@ class TextLineDataset(FileDataset[Any]):
 
 
 class FixedLengthRecordDataset(FileDataset[Any]):
-    """Records of `record_bytes` each, as `bytes`, from between each file's header and footer."""
+    """Records that all have one size, as `bytes`, such as those of CIFAR and MNIST. Uncompressed files are indexable.
+
+    Args:
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
+        record_bytes: The size of each record.
+        header_bytes: How many bytes to leave out at the start of each file.
+        footer_bytes: How many bytes to leave out at the end of each file.
+        compression_type: As for `TFRecordDataset`. Since a record may start with any bytes, compression is detected
+            only if the file's suffix, such as `.gz`, agrees with its content.
+        **options: The keywords of every file source, which `TFRecordDataset` explains.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong.
+        DataLossError: While reading: a file ends with a partial record, or is shorter than its header and footer.
+
+    >>> from pathlib import Path
+    >>> _ = Path("pairs.bin").write_bytes(b"#aabbcc")
+    >>> pairs = fl.FixedLengthRecordDataset("pairs.bin", record_bytes=2, header_bytes=1)
+    >>> list(pairs), pairs[-1]
+    ([b'aa', b'bb', b'cc'], b'cc')
+    """
 
     @expand_options
     def __init__(
@@ -71,10 +135,20 @@ class FixedLengthRecordDataset(FileDataset[Any]):
 
 
 class TarDataset(FileDataset[Any]):
-    """The samples of WebDataset tar archives, compressed or not, as `{"__key__": str, field: bytes}`.
+    """The samples of WebDataset tar archives, as dicts `{"__key__": str, field: bytes}`.
 
-    A file's name is split at the first dot of its base name into key and field. Neighbours with one key are a sample.
-    With `index=True`, uncompressed archives can be read by position, and `index_dir` says where the indexes are kept.
+    A file's name is split at the first dot of its base name into a key and a field, so `a.txt` is the field `txt` of
+    the sample `a`. Files of one sample must be next to each other in the archive.
+
+    Args:
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
+        compression_type: As for `TFRecordDataset`.
+        **options: The keywords of every file source, which `TFRecordDataset` explains. `index=True` gives random
+            access to uncompressed files.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong.
+        DataLossError: While reading: an archive is damaged, cut short or unsupported, or a sample repeats a field.
 
     >>> import pathlib, tarfile
     >>> with tarfile.open("shard.tar.gz", "w:gz") as archive:
@@ -92,10 +166,26 @@ class TarDataset(FileDataset[Any]):
 
 
 class RecordIODataset(FileDataset[Any], format=RecordIOFormat):
-    """The records of PaddlePaddle RecordIO files, as `bytes`.
+    """The records of PaddlePaddle RecordIO files, as `bytes`. Every checksum is verified.
 
-    Files of the Go library (Paddle v2) and of the C++ one (Fluid) are both read, and every checksum is verified. Each
-    chunk names its own compression: none, snappy or gzip. `compression_type` is for a file compressed as a whole.
+    It reads the files of both the Go library (Paddle v2) and the C++ one (Fluid). MXNet's RecordIO is another format.
+
+    Args:
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
+        compression_type: As for `TFRecordDataset`. It is for a file that was compressed as a whole. Chunks that are
+            compressed with snappy or gzip inside the file need no argument.
+        **options: The keywords of every file source, which `TFRecordDataset` explains.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong.
+        DataLossError: While reading: a chunk is damaged, or a file is cut short.
+
+    >>> import pathlib, struct, zlib
+    >>> chunk = struct.pack("<I", 5) + b"first"
+    >>> header = struct.pack("<5I", 0x01020304, zlib.crc32(chunk), 0, len(chunk), 1)
+    >>> _ = pathlib.Path("data.recordio").write_bytes(header + chunk)
+    >>> list(fl.RecordIODataset("data.recordio"))
+    [b'first']
     """
 
 
@@ -103,11 +193,12 @@ class RecordDataset(FileDataset[Any]):
     """The records of files in a format of your own. A restore goes straight to the saved offset.
 
     Args:
-        filenames: A path, folder, URL, glob or brace range, a list of them, or a dataset of paths.
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
         read_record: Takes a binary file at a record's start, reads that record and returns it, or returns None at the
             end. It must keep nothing from one call to the next, and is not called once no bytes are left.
         compression_type: As for `TFRecordDataset`. The function sees the decompressed bytes.
-        **options: The keywords of every file source. `index=True` gives random access to uncompressed files.
+        **options: The keywords of every file source, which `TFRecordDataset` explains. `index=True` gives random
+            access to uncompressed files.
 
     Raises:
         DataLossError: While reading, if `read_record` raises. `on_corrupt="skip"` drops the rest of that file.

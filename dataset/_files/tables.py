@@ -24,11 +24,36 @@ if TYPE_CHECKING:
 
 
 class CsvDataset(FileDataset[Any]):
-    """The rows of CSV files: dicts named by the header, or tuples if `record_defaults` is a list.
+    """The rows of CSV files, as dicts named by the header. The delimiter, encoding and number format are detected.
 
-    An entry of `record_defaults` is a column's default, which sets its type too, or a dtype for a required column.
-    Other columns are int64, float64 or str, as the start of the first file shows, and an empty number is None. The
-    delimiter, the encoding, `decimal` and `thousands` are detected unless they are given.
+    Rows are tuples instead if `record_defaults` is a list, or if the columns have no names. A column without an entry
+    in `record_defaults` is int64, float64 or str, as the start of the first file shows, and an empty number is None.
+
+    Args:
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
+        record_defaults: A dict with an entry for any of the columns, or a list with one for each selected column. An
+            entry is a default for empty fields, which also sets the type (`0` is int64, and `0.0` is float32). Or it
+            is a dtype, and then an empty field is an error.
+        header: Whether the first row holds names. By default it does, unless `record_defaults` is a list or
+            `column_names` is given.
+        field_delim: The ASCII character between fields. By default it is a comma, tab, semicolon or `|`, as detected.
+        use_quote_delim: Whether double quotes enclose fields. If not, they are ordinary characters.
+        na_value: A string, or a list of them, that counts as an empty field.
+        select_cols: The columns to read, by name or by position from 0, in the order that rows have them.
+        encoding: The text's encoding, unless the file starts with a byte order mark. By default, UTF-8, UTF-16 and
+            Windows-1252 are detected.
+        column_names: Names for a file that has no header or, with `header=True`, in place of its own.
+        skip_header_lines: The number of lines above the table. By default, titles above a header are detected.
+        decimal: The decimal sign, `"."` or `","`. By default it is detected.
+        thousands: The sign that groups digits: a comma, dot, space or apostrophe, or `""` for none. By default it is
+            detected.
+        compression_type: As for `TFRecordDataset`.
+        **options: The keywords of every file source, which `TFRecordDataset` explains.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong. While reading: a file lacks a column, or can be read in two ways.
+            The message names the argument that settles it.
+        DataLossError: While reading: a row has the wrong number of fields, or a value does not fit its column.
 
     >>> from pathlib import Path
     >>> _ = Path("prices.csv").write_text("item;price\\ntea;2,5\\nrice;\\n")
@@ -85,7 +110,18 @@ class CsvDataset(FileDataset[Any]):
 class JsonLinesDataset(FileDataset[dict[str, Any]]):
     """The objects of JSON Lines files, as the dicts that `json.loads` gives. Blank lines are skipped.
 
-    With `columns`, every row has just those keys, and None for any that its line lacks. That is quicker, too.
+    Args:
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
+        compression_type: As for `TFRecordDataset`.
+        encoding: The text's encoding, unless the file starts with a byte order mark.
+        columns: The keys to keep. Every row then has exactly those, with None for any that its line lacks. The other
+            fields are not decoded, which saves time. None keeps all.
+        **options: The keywords of every file source, which `TFRecordDataset` explains. `index=True` gives random
+            access to uncompressed files.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong.
+        DataLossError: While reading: a line is not a JSON object. The message names the file and the line.
 
     >>> from pathlib import Path
     >>> _ = Path("data.jsonl").write_text('{"text": "hi", "ids": [1, 2]}\\n')
@@ -118,7 +154,20 @@ def decode_csv(
     use_quote_delim: bool = True,
     na_value: str | Sequence[str] = "",
 ) -> tuple[Any, ...]:
-    """One CSV row as a tuple of values, or a list or batch of rows as a tuple of arrays.
+    """Parses one CSV row, or several, that you already have as text. Nothing is detected.
+
+    Args:
+        line: A row as `str` or `bytes`, or a list or array of rows.
+        record_defaults: One entry for each column, as for `CsvDataset`: a default, or a dtype if it is required.
+        field_delim: The ASCII character between fields.
+        use_quote_delim: Whether double quotes enclose fields. If not, they are ordinary characters.
+        na_value: A string, or a list of them, that counts as an empty field.
+
+    Returns:
+        A tuple with a value for each column or, for several rows, an array for each column.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong, or a row does not fit `record_defaults`.
 
     >>> fl.decode_csv('"Smith, J",', ["", "unknown"])
     ('Smith, J', 'unknown')

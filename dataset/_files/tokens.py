@@ -17,11 +17,22 @@ from feedline.iterators.runtime.stream import Stream
 
 
 class TokenDataset(FileDataset[Any]):
-    """Token ids from flat `.bin` files, 1-D `.npy` files, or Megatron's `.bin` with its `.idx`. It is indexable.
+    """Arrays of token ids, from flat `.bin` files, 1-D `.npy` files, or Megatron's `.bin` with its `.idx`.
 
-    With a `length`, elements are windows of that many tokens, one every `stride` tokens (`length` by default). None
-    lies across two files, and a short tail is left out. Without, they are Megatron's sequences. Flat files need a
-    `dtype`. Every file is checked before the first element is given.
+    The dataset is indexable. The files must be uncompressed, and all are checked before the first element is given.
+
+    Args:
+        filenames: A path, URL, folder or pattern, a list of them, or a dataset of paths.
+        length: The number of tokens in each element. These windows never lie across two files, and a file's short
+            tail is left out. Without it, the elements are the sequences that Megatron's `.idx` marks.
+        dtype: The tokens' integer type, such as `np.uint16`. Only flat files need it.
+        stride: How far each window starts after the one before; `length` by default.
+        **options: The keywords of every file source, which `TFRecordDataset` explains.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong. While reading: a file is compressed, needs `length` or `dtype`, or
+            declares another dtype.
+        DataLossError: While reading: a file's size does not fit its dtype, its header or its `.idx`.
 
     >>> np.arange(8, dtype=np.uint16).tofile("train.bin")
     >>> [window.tolist() for window in fl.TokenDataset("train.bin", 4, dtype=np.uint16, stride=3)]
