@@ -47,7 +47,15 @@ from feedline._operators.unique import Unique
 from feedline._operators.vectorized_filter import VectorizedFilter
 from feedline._operators.window import make_window
 from feedline._operators.zip import Zip
-from feedline._signatures import Count, ExecutorName, MapOptions, SupportsIndexing, TuningOptions, WorkerOptions
+from feedline._signatures import (
+    Count,
+    ExecutorName,
+    ImageOptions,
+    MapOptions,
+    SupportsIndexing,
+    TuningOptions,
+    WorkerOptions,
+)
 from feedline._sources.generator import make_generator
 from feedline._sources.in_memory import make_slices, make_tensors
 from feedline._sources.lane_shares import Lane
@@ -625,6 +633,20 @@ class Dataset(Described, Generic[T_co]):
         """
         return self._with(make_decode_raw(self._plan, dtype, shape))
 
+    @overload
+    def decode_images(self, *steps: Step, key: None, **options: Unpack[ImageOptions]) -> Dataset[NDArray[Any]]: ...
+    @overload
+    def decode_images(
+        self: Dataset[Never], *steps: Step, key: str | int = "image", **options: Unpack[ImageOptions]
+    ) -> Dataset[Any]: ...
+    @overload
+    def decode_images(
+        self: Dataset[Mapping[K, Any]], *steps: Step, key: str | int = "image", **options: Unpack[ImageOptions]
+    ) -> Dataset[dict[K, Any]]: ...
+    @overload
+    def decode_images(
+        self, *steps: Step, key: str | int | None = "image", **options: Unpack[ImageOptions]
+    ) -> Dataset[Any]: ...
     def decode_images(
         self,
         *steps: Step,
@@ -1029,6 +1051,14 @@ class Dataset(Described, Generic[T_co]):
         """
         return self._then("window", make_window, size, shift, stride, drop_remainder, _dataset)
 
+    @overload
+    def sliding_window(self: Dataset[Never], size: Count, shift: Count = 1) -> Dataset[Any]: ...
+    @overload
+    def sliding_window(self: Dataset[Number], size: Count, shift: Count = 1) -> Dataset[NDArray[Number]]: ...
+    @overload
+    def sliding_window(self: Dataset[Mapping[K, Any]], size: Count, shift: Count = 1) -> Dataset[dict[K, Any]]: ...
+    @overload
+    def sliding_window(self, size: Count, shift: Count = 1) -> Dataset[Any]: ...
     def sliding_window(self, size: Count, shift: Count = 1) -> Dataset[Any]:
         """Stacks each run of neighbouring elements into arrays, as for a time series.
 
@@ -1237,6 +1267,26 @@ class Dataset(Described, Generic[T_co]):
         warn_if_shards_go_uneven(self._plan, "take_while")
         return self._with(TakeWhile(self._plan, function("predicate", predicate)))
 
+    @overload
+    def filter(
+        self: Dataset[Never], predicate: Callable[..., object], *, vectorized: bool = False, name: str | None = None
+    ) -> Dataset[Any]: ...
+    @overload
+    def filter(
+        self: Dataset[tuple[*Ts]],
+        predicate: Callable[[*Ts], object],
+        *,
+        vectorized: Literal[False] = False,
+        name: str | None = None,
+    ) -> Dataset[T_co]: ...
+    @overload
+    def filter(
+        self, predicate: Callable[[T_co], object], *, vectorized: Literal[False] = False, name: str | None = None
+    ) -> Dataset[T_co]: ...
+    @overload
+    def filter(
+        self, predicate: Callable[..., object], *, vectorized: bool, name: str | None = None
+    ) -> Dataset[T_co]: ...
     def filter(
         self, predicate: Callable[..., Any], *, vectorized: bool = False, name: str | None = None
     ) -> Dataset[T_co]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypedDict, TypeVar
 from feedline.iterators.plans.placeholders import Placeholder
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from concurrent.futures import Executor
 
 T_co = TypeVar("T_co", covariant=True)
@@ -32,3 +33,13 @@ class WorkerOptions(TuningOptions, total=False):
 class MapOptions(WorkerOptions, total=False):
     synchronous: bool | None
     use_unbounded_threadpool: bool
+
+
+class ImageOptions(TypedDict, total=False):
+    masks: Sequence[str | int]
+    boxes: Sequence[str | int]
+    channels: int
+    seed: Count | None
+    num_parallel_calls: Count | None
+    exif_orientation: bool
+    max_pixels: int

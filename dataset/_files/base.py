@@ -5,7 +5,18 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ClassVar, ParamSpec, TypedDict, TypeVar, Unpack, get_args, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    get_type_hints,
+)
 
 from feedline._dataset import Dataset
 from feedline._sources.file_order import make_shuffle_files
@@ -24,23 +35,39 @@ from feedline.iterators.plans.specs import TensorSpec
 P = ParamSpec("P")
 T_co = TypeVar("T_co", covariant=True)
 
+# A source's element. Its overloads say what that is without `with_keys`, with it, and where only the run can tell.
+if TYPE_CHECKING:
+    import typing_extensions
 
-class FileOptions(TypedDict, total=False):
-    """The keywords of every file source. The last two are tf.data's, and change nothing."""
+    # The default lets an annotation or a subclass name a source without an element type.
+    E_co = typing_extensions.TypeVar("E_co", covariant=True, default=Any)
+else:
+    E_co = TypeVar("E_co", covariant=True)
 
-    with_keys: bool
+
+class ReadKeywords(TypedDict, total=False):
+    """The shared keywords that leave the elements' type alone. The last two are tf.data's, and change nothing."""
+
     num_parallel_reads: int | None
-    on_corrupt: str
+    on_corrupt: Literal["error", "skip"]
     max_record_bytes: int
     buffer_size: int | None
     name: str | None
 
 
-class IndexOptions(FileOptions, total=False):
-    """The keywords of a source whose files can be indexed."""
-
+class IndexKeywords(ReadKeywords, total=False):
     index: bool
     index_dir: Any
+
+
+class FileOptions(ReadKeywords, total=False):
+    """The keywords of every file source."""
+
+    with_keys: bool
+
+
+class IndexOptions(FileOptions, IndexKeywords, total=False):
+    """The keywords of a source whose files can be indexed."""
 
 
 _DEFAULTS: IndexOptions = {
@@ -80,7 +107,7 @@ def expand_options(init: Callable[P, None]) -> Callable[P, None]:
 class FileDataset(Dataset[T_co]):
     """The base of the file sources.
 
-    `class RecordIODataset(FileDataset[Any], format=RecordIOFormat)` is a whole source. One with arguments of its own
+    `class MyDataset(FileDataset[bytes], format=MyFormat)` is a whole source. One with arguments of its own
     has an `__init__` that builds its format and calls `_read_files`.
     """
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from feedline._files.base import FileDataset, FileOptions, expand_options
+from feedline._files.base import E_co, FileDataset, FileOptions, ReadKeywords, expand_options
 from feedline._sources.files import Files
 from feedline._sources.paths import Paths
 from feedline._sources.tables import CountedTableFiles, IndexedTableFiles
@@ -20,7 +20,15 @@ if TYPE_CHECKING:
     from feedline.formats.parquet.format import ParquetFormat
 
 
-class ParquetDataset(FileDataset[dict[str, Any]]):
+class ParquetKeywords(ReadKeywords, total=False):
+    """The keywords of `ParquetDataset` that leave the elements' type alone."""
+
+    filters: Any
+    partitioning: Literal["hive"] | None
+    int96_unit: Literal["ns", "us", "ms", "s"]
+
+
+class ParquetDataset(FileDataset[E_co]):
     """The rows of Parquet files, as dicts. Values keep their types, and a null is None.
 
     Without `filters` or `on_corrupt="skip"`, `len` gives the number of rows, which it reads from the files' footers.
@@ -48,6 +56,33 @@ class ParquetDataset(FileDataset[dict[str, Any]]):
     [{'word': 'b'}, {'word': 'c'}]
     """
 
+    @overload
+    def __init__(
+        self: ParquetDataset[dict[str, Any]],
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        with_keys: Literal[False] = False,
+        **options: Unpack[ParquetKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: ParquetDataset[tuple[str, dict[str, Any]]],
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        with_keys: Literal[True],
+        **options: Unpack[ParquetKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: ParquetDataset[Any],
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        with_keys: bool,
+        **options: Unpack[ParquetKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(
         self,
@@ -77,7 +112,7 @@ class ParquetDataset(FileDataset[dict[str, Any]]):
         )
 
 
-class ArrowDataset(FileDataset[dict[str, Any]]):
+class ArrowDataset(FileDataset[E_co]):
     """The rows of Arrow IPC files and streams, Feather files, and the folders of Hugging Face's `save_to_disk`.
 
     Rows are dicts, whose values are those that `ParquetDataset` gives. The dataset is indexable. Of an uncompressed
@@ -102,6 +137,33 @@ class ArrowDataset(FileDataset[dict[str, Any]]):
     (3, {'word': 'c'})
     """
 
+    @overload
+    def __init__(
+        self: ArrowDataset[dict[str, Any]],
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        with_keys: Literal[False] = False,
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: ArrowDataset[tuple[str, dict[str, Any]]],
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        with_keys: Literal[True],
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: ArrowDataset[Any],
+        filenames: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        with_keys: bool,
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(self, filenames: Any, columns: Sequence[str] | None = None, **options: Unpack[FileOptions]) -> None:
         from feedline.formats.arrow.format import ArrowFormat

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
-from feedline._files.base import FileDataset, FileOptions, IndexOptions, catalog_if_indexed, expand_options
+from feedline._files.base import (
+    E_co,
+    FileDataset,
+    FileOptions,
+    IndexKeywords,
+    IndexOptions,
+    ReadKeywords,
+    catalog_if_indexed,
+    expand_options,
+)
 from feedline.formats.arguments import function
 from feedline.formats.fixed_length import FixedFraming, FixedLengthFormat
 from feedline.formats.recordio import RecordIOFormat
@@ -18,8 +27,10 @@ from feedline.formats.webdataset import TarFormat, TarFraming
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.runtime.aliasing import secured
 
+U = TypeVar("U")
 
-class TFRecordDataset(FileDataset[Any]):
+
+class TFRecordDataset(FileDataset[E_co]):
     """The records of TFRecord files, as `bytes`. Both checksums of each record are verified.
 
     Every file source takes the keywords from `with_keys` on, except that only some take `index` and `index_dir`.
@@ -52,13 +63,40 @@ class TFRecordDataset(FileDataset[Any]):
     [('data.tfrecord:1', b'first')]
     """
 
+    @overload
+    def __init__(
+        self: TFRecordDataset[bytes],
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        with_keys: Literal[False] = False,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TFRecordDataset[tuple[str, bytes]],
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        with_keys: Literal[True],
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TFRecordDataset[Any],
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        with_keys: bool,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(self, filenames: Any, compression_type: str | None = None, **options: Unpack[IndexOptions]) -> None:
         records = TFRecordFormat(compression_type, max_record_bytes=options["max_record_bytes"])
         self._read_files(filenames, records, options, catalog=catalog_if_indexed(TFRecordFraming(records), options))
 
 
-class TextLineDataset(FileDataset[Any]):
+class TextLineDataset(FileDataset[E_co]):
     """The lines of text files, as `str`, without their line ends.
 
     Args:
@@ -81,6 +119,61 @@ class TextLineDataset(FileDataset[Any]):
     b'title'
     """
 
+    @overload
+    def __init__(
+        self: TextLineDataset[str],
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        encoding: str = "utf-8",
+        skip_header_lines: int = 0,
+        with_keys: Literal[False] = False,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TextLineDataset[tuple[str, str]],
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        encoding: str = "utf-8",
+        skip_header_lines: int = 0,
+        with_keys: Literal[True],
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TextLineDataset[bytes],
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        encoding: None,
+        skip_header_lines: int = 0,
+        with_keys: Literal[False] = False,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TextLineDataset[tuple[str, bytes]],
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        encoding: None,
+        skip_header_lines: int = 0,
+        with_keys: Literal[True],
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TextLineDataset[Any],
+        filenames: Any,
+        compression_type: str | None = None,
+        *,
+        encoding: str | None = "utf-8",
+        skip_header_lines: int = 0,
+        with_keys: bool = False,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(
         self,
@@ -95,7 +188,7 @@ class TextLineDataset(FileDataset[Any]):
         self._read_files(filenames, lines, options, catalog=catalog_if_indexed(LineFraming(lines), options))
 
 
-class FixedLengthRecordDataset(FileDataset[Any]):
+class FixedLengthRecordDataset(FileDataset[E_co]):
     """Records that all have one size, as `bytes`, such as those of CIFAR and MNIST. Uncompressed files are indexable.
 
     Args:
@@ -118,6 +211,42 @@ class FixedLengthRecordDataset(FileDataset[Any]):
     ([b'aa', b'bb', b'cc'], b'cc')
     """
 
+    @overload
+    def __init__(
+        self: FixedLengthRecordDataset[bytes],
+        filenames: Any,
+        record_bytes: int,
+        header_bytes: int = 0,
+        footer_bytes: int = 0,
+        *,
+        compression_type: str | None = None,
+        with_keys: Literal[False] = False,
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: FixedLengthRecordDataset[tuple[str, bytes]],
+        filenames: Any,
+        record_bytes: int,
+        header_bytes: int = 0,
+        footer_bytes: int = 0,
+        *,
+        compression_type: str | None = None,
+        with_keys: Literal[True],
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: FixedLengthRecordDataset[Any],
+        filenames: Any,
+        record_bytes: int,
+        header_bytes: int = 0,
+        footer_bytes: int = 0,
+        *,
+        compression_type: str | None = None,
+        with_keys: bool,
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(
         self,
@@ -134,7 +263,7 @@ class FixedLengthRecordDataset(FileDataset[Any]):
         self._read_files(filenames, records, options, catalog=Catalog(FixedFraming(records), None))
 
 
-class TarDataset(FileDataset[Any]):
+class TarDataset(FileDataset[E_co]):
     """The samples of WebDataset tar archives, as dicts `{"__key__": str, field: bytes}`.
 
     A file's name is split at the first dot of its base name into a key and a field, so `a.txt` is the field `txt` of
@@ -159,13 +288,40 @@ class TarDataset(FileDataset[Any]):
     [{'__key__': 'a', 'txt': b'a cat', 'cls': b'3'}]
     """
 
+    @overload
+    def __init__(
+        self: TarDataset[dict[str, Any]],
+        filenames: Any,
+        *,
+        compression_type: str | None = None,
+        with_keys: Literal[False] = False,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TarDataset[tuple[str, dict[str, Any]]],
+        filenames: Any,
+        *,
+        compression_type: str | None = None,
+        with_keys: Literal[True],
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TarDataset[Any],
+        filenames: Any,
+        *,
+        compression_type: str | None = None,
+        with_keys: bool,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(self, filenames: Any, *, compression_type: str | None = None, **options: Unpack[IndexOptions]) -> None:
         samples = TarFormat(compression_type, max_record_bytes=options["max_record_bytes"])
         self._read_files(filenames, samples, options, catalog=catalog_if_indexed(TarFraming(samples), options))
 
 
-class RecordIODataset(FileDataset[Any], format=RecordIOFormat):
+class RecordIODataset(FileDataset[E_co], format=RecordIOFormat):
     """The records of PaddlePaddle RecordIO files, as `bytes`. Every checksum is verified.
 
     It reads the files of both the Go library (Paddle v2) and the C++ one (Fluid). MXNet's RecordIO is another format.
@@ -188,8 +344,39 @@ class RecordIODataset(FileDataset[Any], format=RecordIOFormat):
     [b'first']
     """
 
+    if TYPE_CHECKING:
 
-class RecordDataset(FileDataset[Any]):
+        @overload
+        def __init__(
+            self: RecordIODataset[bytes],
+            filenames: Any,
+            *,
+            compression_type: str | None = None,
+            with_keys: Literal[False] = False,
+            **options: Unpack[ReadKeywords],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: RecordIODataset[tuple[str, bytes]],
+            filenames: Any,
+            *,
+            compression_type: str | None = None,
+            with_keys: Literal[True],
+            **options: Unpack[ReadKeywords],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: RecordIODataset[Any],
+            filenames: Any,
+            *,
+            compression_type: str | None = None,
+            with_keys: bool,
+            **options: Unpack[ReadKeywords],
+        ) -> None: ...
+        def __init__(self, filenames: Any, **options: Any) -> None: ...
+
+
+class RecordDataset(FileDataset[E_co]):
     """The records of files in a format of your own. A restore goes straight to the saved offset.
 
     Args:
@@ -209,6 +396,36 @@ class RecordDataset(FileDataset[Any]):
     [{'n': 1}, {'n': 2}]
     """
 
+    @overload
+    def __init__(
+        self: RecordDataset[U],
+        filenames: Any,
+        read_record: Callable[[Any], U | None],
+        *,
+        compression_type: str | None = None,
+        with_keys: Literal[False] = False,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: RecordDataset[tuple[str, U]],
+        filenames: Any,
+        read_record: Callable[[Any], U | None],
+        *,
+        compression_type: str | None = None,
+        with_keys: Literal[True],
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: RecordDataset[Any],
+        filenames: Any,
+        read_record: Callable[[Any], Any],
+        *,
+        compression_type: str | None = None,
+        with_keys: bool,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(
         self,

@@ -5,9 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from feedline._files.base import FileDataset, FileOptions, IndexOptions, catalog_if_indexed, expand_options
+from feedline._files.base import (
+    E_co,
+    FileDataset,
+    FileOptions,
+    IndexKeywords,
+    IndexOptions,
+    ReadKeywords,
+    catalog_if_indexed,
+    expand_options,
+)
 from feedline._sources.files import Files
 from feedline._sources.paths import Paths
 from feedline._sources.tables import Learn, TableFiles
@@ -23,7 +32,22 @@ if TYPE_CHECKING:
     from feedline.formats.csv.format import CsvFormat
 
 
-class CsvDataset(FileDataset[Any]):
+class CsvKeywords(ReadKeywords, total=False):
+    """The keywords of `CsvDataset` that leave the elements' type alone."""
+
+    field_delim: str | None
+    use_quote_delim: bool
+    na_value: str | Sequence[str]
+    select_cols: Sequence[int | str] | None
+    encoding: str | None
+    column_names: Sequence[str] | None
+    skip_header_lines: int | None
+    decimal: str | None
+    thousands: str | None
+    compression_type: str | None
+
+
+class CsvDataset(FileDataset[E_co]):
     """The rows of CSV files, as dicts named by the header. The delimiter, encoding and number format are detected.
 
     Rows are tuples instead if `record_defaults` is a list, or if the columns have no names. A column without an entry
@@ -63,6 +87,47 @@ class CsvDataset(FileDataset[Any]):
     (array(['tea', 'rice'], dtype=object), array([2.5, 0. ], dtype=float32))
     """
 
+    @overload
+    def __init__(
+        self: CsvDataset[dict[str, Any]],
+        filenames: Any,
+        record_defaults: Mapping[str, Any] | None = None,
+        *,
+        header: Literal[True] | None = None,
+        with_keys: Literal[False] = False,
+        **options: Unpack[CsvKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: CsvDataset[tuple[str, dict[str, Any]]],
+        filenames: Any,
+        record_defaults: Mapping[str, Any] | None = None,
+        *,
+        header: Literal[True] | None = None,
+        with_keys: Literal[True],
+        **options: Unpack[CsvKeywords],
+    ) -> None: ...
+    # Tuples are typed `Any`, since mypy refuses a lambda of two arguments for a `tuple[Any, ...]`.
+    @overload
+    def __init__(
+        self: CsvDataset[tuple[str, Any]],
+        filenames: Any,
+        record_defaults: Sequence[Any] | Mapping[str, Any] | None = None,
+        *,
+        header: bool | None = None,
+        with_keys: Literal[True],
+        **options: Unpack[CsvKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: CsvDataset[Any],
+        filenames: Any,
+        record_defaults: Sequence[Any] | Mapping[str, Any] | None = None,
+        *,
+        header: bool | None = None,
+        with_keys: bool = False,
+        **options: Unpack[CsvKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(
         self,
@@ -107,7 +172,7 @@ class CsvDataset(FileDataset[Any]):
             self._plan = _learning(self._plan, _learn_numerals, independent=False)
 
 
-class JsonLinesDataset(FileDataset[dict[str, Any]]):
+class JsonLinesDataset(FileDataset[E_co]):
     """The objects of JSON Lines files, as the dicts that `json.loads` gives. Blank lines are skipped.
 
     Args:
@@ -131,6 +196,39 @@ class JsonLinesDataset(FileDataset[dict[str, Any]]):
     [{'text': 'hi', 'url': None}]
     """
 
+    @overload
+    def __init__(
+        self: JsonLinesDataset[dict[str, Any]],
+        filenames: Any,
+        *,
+        compression_type: str | None = None,
+        encoding: str = "utf-8",
+        columns: Sequence[str] | None = None,
+        with_keys: Literal[False] = False,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: JsonLinesDataset[tuple[str, dict[str, Any]]],
+        filenames: Any,
+        *,
+        compression_type: str | None = None,
+        encoding: str = "utf-8",
+        columns: Sequence[str] | None = None,
+        with_keys: Literal[True],
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: JsonLinesDataset[Any],
+        filenames: Any,
+        *,
+        compression_type: str | None = None,
+        encoding: str = "utf-8",
+        columns: Sequence[str] | None = None,
+        with_keys: bool,
+        **options: Unpack[IndexKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(
         self,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
-from feedline._files.base import FileDataset, FileOptions, expand_options
+from feedline._files.base import E_co, FileDataset, FileOptions, ReadKeywords, expand_options
 from feedline._sources.files import Files, Reading
 from feedline._sources.indexed_files import IndexedFiles
 from feedline.formats.records.random_access import Catalog
@@ -15,8 +15,11 @@ from feedline.iterators.plans.nodes import node
 from feedline.iterators.plans.specs import TensorSpec
 from feedline.iterators.runtime.stream import Stream
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
-class TokenDataset(FileDataset[Any]):
+
+class TokenDataset(FileDataset[E_co]):
     """Arrays of token ids, from flat `.bin` files, 1-D `.npy` files, or Megatron's `.bin` with its `.idx`.
 
     The dataset is indexable. The files must be uncompressed, and all are checked before the first element is given.
@@ -39,6 +42,39 @@ class TokenDataset(FileDataset[Any]):
     [[0, 1, 2, 3], [3, 4, 5, 6]]
     """
 
+    @overload
+    def __init__(
+        self: TokenDataset[NDArray[Any]],
+        filenames: Any,
+        length: int | None = None,
+        *,
+        dtype: Any = None,
+        stride: int | None = None,
+        with_keys: Literal[False] = False,
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TokenDataset[tuple[str, NDArray[Any]]],
+        filenames: Any,
+        length: int | None = None,
+        *,
+        dtype: Any = None,
+        stride: int | None = None,
+        with_keys: Literal[True],
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: TokenDataset[Any],
+        filenames: Any,
+        length: int | None = None,
+        *,
+        dtype: Any = None,
+        stride: int | None = None,
+        with_keys: bool,
+        **options: Unpack[ReadKeywords],
+    ) -> None: ...
     @expand_options
     def __init__(
         self,
