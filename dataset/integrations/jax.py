@@ -26,7 +26,7 @@ _jax.tree_util.register_pytree_node(
 
 
 def to_device(sharding: Any = None, *, buffer_size: int = 2) -> Callable[[Dataset[Any]], Dataset[Any]]:
-    """Makes each batch's numbers `jax.Array`s, copied ahead of the step on another thread.
+    """Turns each batch's numbers into `jax.Array` objects, copied ahead of the step on another thread.
 
     Text and other objects stay as they are. If the sharding divides the first axis among processes, the batches of
     `ds` are dealt out among them, and those of one step are the parts of a global array.

@@ -29,7 +29,7 @@ def parse_single_sequence_example(
             step, and a `VarLenFeature` gives a `fl.Ragged`.
 
     Returns:
-        Two dicts: the context, and the feature lists.
+        A dict of the context, and a dict of the feature lists.
 
     Raises:
         InvalidArgumentError: A feature is missing, or has another type or size.
