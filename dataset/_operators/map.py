@@ -46,9 +46,12 @@ class Map(Transforming):
         return None
 
     def fused(self) -> list[Transforming]:
-        """A map without workers stays in the caller, since it may hold a lock."""
+        """A map without workers stays in the caller, since it may hold a lock.
+
+        One with a single worker keeps it to itself, since its function may count on one thread and on the order.
+        """
         before = self.input
-        if not self.parallelism or not isinstance(before, Map) or before.parallelism != self.parallelism:
+        if self.parallelism.calls in (0, 1) or not isinstance(before, Map) or before.parallelism != self.parallelism:
             return []
         return [] if self.rows_at_once or before.rows_at_once else [*before.fused(), before]
 

@@ -89,11 +89,27 @@ def test_a_result_stays_in_its_process_between_maps():
     assert "Fused" not in ds.ignore_errors().explain() + made.map(max).explain() + made.map(max, 2).explain()
 
 
+@pytest.mark.parametrize("executor", ["thread", "process"])
+def test_a_map_with_one_worker_has_it_to_itself_and_sees_elements_in_order(executor):
+    def noting(seen):
+        def note(*earlier):
+            time.sleep(1e-4)
+            seen.append(None)
+            return *earlier, len(seen) - 1, (os.getpid(), threading.get_ident())
+
+        return note
+
+    ds = D.range(300).map(noting([]), 1, executor=executor).map(noting([]), 1, executor=executor)
+    elements, first_calls, first_workers, second_calls, second_workers = zip(*ds, strict=True)
+    assert elements == first_calls == second_calls
+    assert len(set(first_workers)) == len(set(second_workers)) == 1 and first_workers != second_workers
+
+
 def test_a_death_is_laid_to_every_function_of_the_job():
     def fatal(x):
         return os._exit(3) if x == 2 else x
 
-    ds = D.range(4).map(fatal, 1, executor="process").map(int, 1, executor="process")
+    ds = D.range(4).map(fatal, 2, executor="process").map(int, 2, executor="process")
     with pytest.raises(fl.WorkerError) as caught:
         list(ds)
     assert caught.value.__notes__ == ["while running map(fatal) or map(int) on element 2"]
@@ -114,9 +130,9 @@ def test_large_batches_are_stacked_by_the_workers_and_stay_as_delivered(executor
 
 def test_results_beyond_the_budget_between_maps_are_made_once():
     made = []
-    large = D.range(300).map(lambda x: made.append(x) or (x, np.empty(4 << 20, np.uint8)), 1)
+    large = D.range(300).map(lambda x: made.append(x) or (x, np.empty(4 << 20, np.uint8)), 2)
     with block_size(100):
-        assert list(large.map(lambda x, _: x, 1)) == sorted(made) == list(range(300))
+        assert list(large.map(lambda x, _: x, 2)) == sorted(made) == list(range(300))
 
 
 def test_each_fused_map_keeps_its_own_number_of_threads():
@@ -138,8 +154,11 @@ def test_each_fused_map_keeps_its_own_number_of_threads():
     assert most == [2, 2, 4]
 
 
-@pytest.mark.parametrize(("workers", "executor"), [(2, "thread"), (fl.AUTOTUNE, "thread"), (1, "process")])
-def test_stats_and_the_profile_tell_fused_maps_apart(workers, executor):
+@pytest.mark.parametrize(("workers", "executor"), [(2, "thread"), (fl.AUTOTUNE, "thread"), (2, "process")])
+def test_stats_and_the_profile_tell_fused_maps_apart(workers, executor, monkeypatch):
+    # On a busy machine, starting many threads would outlast the work.
+    monkeypatch.setattr("feedline.iterators.workers.autotune.MAX_THREADS", 2)
+
     def slow(x):
         return time.sleep(0.02) or x
 
