@@ -48,7 +48,12 @@ class FusedJob(Job):
         results = join_results(work.pieces)
         if error is not None:
             return Result(results, [(len(results), error)], work.steps)
-        return Result(stacked(results, size) if size else results, [], work.steps)
+        if size:
+            began, cpu_began = perf_counter(), thread_time()
+            results = stacked(results, size)
+            spent = perf_counter() - began, thread_time() - cpu_began
+            work.steps.append(FusedStep(len(self.earlier), 0, 0.0, *spent, 0, False))
+        return Result(results, [], work.steps)
 
 
 class _Work:

@@ -275,7 +275,7 @@ class Dispatcher:
         self._meter.record_wait(began)
         seconds = task.seconds - sum(step.queued for step in result.steps)
         self._meter.record_task(task.started_at, seconds, task.cpu_seconds)
-        self._credit_earlier(result, (self._meter.waited - waited_before) / (seconds or 1))
+        self._credit_earlier(result, seconds, self._meter.waited - waited_before)
         self._workers.observe(self._observe(block, result, seconds), seconds, task.cpu_seconds, threaded=True)
         return result
 
@@ -284,16 +284,18 @@ class Dispatcher:
         result = _run(self._job, block, labels)
         rows = self._observe(block, result, seconds := perf_counter() - began)
         if self._pool is not None:
-            self._credit_earlier(result, None)
+            self._credit_earlier(result, seconds, None)
             self._workers.observe(rows, seconds, thread_time() - cpu_began, threaded=False)
         return result
 
-    def _credit_earlier(self, result: Result, wait_each_second: float | None) -> None:
+    def _credit_earlier(self, result: Result, seconds: float, waited: float | None) -> None:
+        """Sending and starting up are for all of a job's stages, which share them as they share the work."""
+        worked = sum(step.seconds for step in result.steps) or 1
         for step in result.steps:
             if step.number < len(self._earlier_meters) and (meter := self._earlier_meters[step.number]):
                 meter.count(step.elements)
-                waited = None if wait_each_second is None else wait_each_second * step.seconds
-                self._meter.pass_on(meter, step.seconds, step.cpu_seconds, waited)
+                share = step.seconds / worked
+                self._meter.pass_on(meter, share * seconds, step.cpu_seconds, waited and share * waited)
 
     def _observe(self, block: Block, result: Result, seconds: float) -> int:
         """Returns how many rows were run."""

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -168,6 +169,17 @@ def test_stats_and_the_profile_tell_fused_maps_apart(workers, executor, monkeypa
     assert (first["elements"], second["elements"]) == (20, 20)
     assert first["seconds"] >= 0.4 and 0 <= second["seconds"] < first["seconds"]
     assert fl.profile(ds, 10).bottleneck.label == "map(slow)"
+
+
+def test_starting_up_is_not_laid_to_the_last_of_fused_maps():
+    class SlowToStart(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            return time.sleep(0.1) or super().submit(*arguments)
+
+    with SlowToStart() as pool:
+        list(it := iter(D.range(4).map(lambda x: time.sleep(0.05) or x, 2, executor=pool).map(int, 2, executor=pool)))
+    _, first, second = it.stats()
+    assert 0 <= second["seconds"] < first["seconds"] / 2 and second["waited"] < first["waited"]
 
 
 def test_a_finished_batch_does_not_wait_for_an_input_that_pauses():
