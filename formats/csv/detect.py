@@ -124,7 +124,8 @@ def _survey_table(
     except Unreadable as error:
         raise Unreadable(error.problem, heading) from None
     undeclared = {key: sample for key, sample, column in zip(positions, samples, columns, strict=True) if not column}
-    inferred = iter(infer_columns(list(undeclared.values()), list(undeclared), numerals, options.na_values, path))
+    known_as = [key if isinstance(key, str) else positions[key] for key in undeclared]
+    inferred = iter(infer_columns(list(undeclared.values()), known_as, numerals, options.na_values, path))
     found: Schema = {key: column or next(inferred) for key, column in zip(positions, columns, strict=True)}
     if numerals == Numerals() and not options.na_values:
         shape = shape._replace(numbers=plain_numbers(zip(wanted, found.values(), strict=False)))

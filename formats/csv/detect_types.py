@@ -165,7 +165,7 @@ def _fitting(ways: list[Numerals], cells: CellSample, column: Column | None, del
 def infer_columns(
     samples: Sequence[CellSample], keys: Sequence[Any], numerals: Numerals, na_values: tuple[str, ...], path: str
 ) -> list[Column]:
-    """`keys` are the columns' names, or their positions in a tuple."""
+    """`keys` are the columns' names, or their positions in the file."""
     columns = [_apparent_column(cells, numerals, key, path) for cells, key in zip(samples, keys, strict=True)]
     numeric = [number for number, column in enumerate(columns) if not column.is_text]
     trials = convert_all([samples[n].cells for n in numeric], [columns[n] for n in numeric], numerals, na_values)

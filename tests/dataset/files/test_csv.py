@@ -375,6 +375,11 @@ def test_blank_rows_in_one_column_are_warned_of_once(write, caplog):
     assert list(fl.TextLineDataset(path, skip_header_lines=1).decode_csv([-1])) == [(4,), (-1,), (6,), (-1,), (7,)]
 
 
+def test_a_log_counts_columns_in_the_file_as_errors_do(write, caplog):
+    list(fl.CsvDataset(write("1,x,true\n2,y,false\n"), header=False, select_cols=[2]))
+    assert caplog.messages[0].startswith("Column 2 (counting from 0)")
+
+
 def test_true_and_false_are_logged_with_the_argument_that_makes_them_bool(write, caplog):
     path = write("a,b\nTrue,false\nFALSE,\n")
     assert next(iter(fl.CsvDataset(path))) == {"a": "True", "b": "false"}
