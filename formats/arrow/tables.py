@@ -40,12 +40,17 @@ class ColumnarFormat(RecordFormat):
         by_name = dict(zip(names, schema, strict=True))
         wanted = dict.fromkeys(self.columns or names)
         if absent := [name for name in wanted if name not in by_name]:
-            raise InvalidArgumentError(f"{path} has no column {absent[0]!r}; its columns are {names}")
+            advice = self._where_else(path, schema)
+            raise InvalidArgumentError(f"{path} has no column {absent[0]!r}; its columns are {names}{advice}")
         try:
             named([name for name in names if name in wanted])
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{path}: {error}") from None
         return [by_name[name] for name in wanted]
+
+    def _where_else(self, path: str, schema: Any) -> str:
+        """Advice on columns that the file itself does not hold."""
+        return ""
 
     def within_limit(self, path: str, first: int, batch: Any, on_damage: OnDamage) -> Iterator[tuple[int, Any]]:
         """The batch without its rows beyond `max_record_bytes`, in parts, each with the number of rows before it."""

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from feedline.formats.columns.blocks import Rows
 from feedline.formats.columns.from_arrow import numbers_in
 from feedline.formats.errors import InvalidArgumentError
+from feedline.formats.parquet.partitions import partitioning_advice
 
 _ROW_NUMBER = "__feedline_row__"
 
@@ -82,8 +83,9 @@ class RowFilter:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             problem = re.sub(r"(No match for .*?\)) in .*", r"\1", str(error), flags=re.DOTALL).partition("\n")[0]
             kinds = ", ".join(f"{field.name}: {field.type}" for field in schema)
+            advice = partitioning_advice(path, schema) if "No match for" in problem else ""
             raise InvalidArgumentError(
-                f"filters={self.text:.200} does not fit {path}: {problem}. Its columns are {kinds:.2000}"
+                f"filters={self.text:.200} does not fit {path}: {problem}. Its columns are {kinds:.2000}{advice}"
             ) from None
 
 

@@ -19,7 +19,7 @@ from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.parquet import int96
 from feedline.formats.parquet.decoding import Footer, GroupDecoder, source_of
 from feedline.formats.parquet.groups import WHOLE, RowGroup, groups_of
-from feedline.formats.parquet.partitions import partition_values
+from feedline.formats.parquet.partitions import partition_values, partitioning_advice
 from feedline.formats.records.format import OnDamage, Place, Reader, Records, RecordsIterator, raised, unreported
 from feedline.formats.records.parts import Part
 
@@ -159,6 +159,9 @@ class ParquetFormat(ColumnarFormat):
         schema, values = self.first_schema, partition_values(path, self.partitions)
         known = {key: value for key, value in values.items() if schema.field(key).type == value.type}
         return bool(self.filters.may_match_folder(known, schema, path))
+
+    def _where_else(self, path: str, schema: Any) -> str:
+        return partitioning_advice(path, schema)
 
     def _with_partitions(self, stored: Any) -> Any:
         """A file's own column wins over a folder's of that name."""

@@ -39,6 +39,12 @@ def partition_values(path: str, schema: Any) -> dict[str, Any]:
     return {field.name: pa.scalar(texts.get(field.name), pa.string()).cast(field.type) for field in schema}
 
 
+def partitioning_advice(path: str, schema: Any) -> str:
+    """For an error about a column that `schema` lacks. pyarrow reads such folders unasked, so users expect it."""
+    keys = [key for key in _folder_values(path) if key not in schema.names]
+    return f'. Pass partitioning="hive" to get {keys} from its folders' if keys else ""
+
+
 def _folder_values(path: str) -> dict[str, str | None]:
     folders = (path.partition("?")[0] if is_remote(path) else path.replace(os.sep, "/")).split("/")[:-1]
     # In a web address the folder's own escapes are escaped again, and so may its "=" be.

@@ -120,6 +120,13 @@ def test_hive_folders_are_columns(tmp_path):
     assert numbers(fl.ParquetDataset(tmp_path, partitioning="hive", filters=pc.field("year").is_null())) == [4]
 
 
+@pytest.mark.parametrize("options", [{"columns": ["year"]}, {"filters": [("year", "=", 2024)]}])
+def test_asking_for_a_folders_column_names_partitioning(tmp_path, options):
+    pq.write_to_dataset(pa.table({"n": [1], "year": [2024]}), tmp_path, ["year"])
+    with pytest.raises(fl.InvalidArgumentError, match=r"""Pass partitioning="hive" to get \['year'\]"""):
+        list(fl.ParquetDataset(tmp_path, **options))
+
+
 def test_the_length_comes_from_the_footers(path, tmp_path):
     ds = fl.ParquetDataset([path, path])
     assert [len(ds), len(ds.shuffle_files().shuffle(5).batch(8)), len(ds.skip(31).take(99)), len(ds + ds)] == [
