@@ -7,8 +7,8 @@ a batch of float images, that costs a fifth as much as decoding them.
 from __future__ import annotations
 
 import math
-import sys
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -21,10 +21,13 @@ _SPARES = 2
 
 
 class Recycler:
-    """Every view of an array, and whatever shares its memory, holds a reference to the array that owns the memory."""
+    """Lends memory through a buffer, which every view, tensor and export of the loan keeps alive.
+
+    A weak reference tells when that has gone. Without the GIL, a count of references can be read too low.
+    """
 
     def __init__(self) -> None:
-        self._owners: list[Array] = []
+        self._loans: list[tuple[Array, weakref.ref[Any]]] = []
         self._lock = threading.Lock()
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> RecycledBlock:
@@ -32,17 +35,19 @@ class Recycler:
         if nbytes < _SMALLEST_RECYCLED:
             return RecycledBlock(np.empty(shape, dtype), self)
         with self._lock:
-            return RecycledBlock(self._owner_of(nbytes).view(dtype).reshape(shape), self)
+            return RecycledBlock(self._lend(nbytes).view(dtype).reshape(shape), self)
 
-    def _owner_of(self, nbytes: int) -> Array:
-        # An array that nothing else has seen shows how many references the list and the counting add.
-        self._owners.append(np.empty(0))
-        counts = list(map(sys.getrefcount, self._owners))
-        free = [owner for owner, count in zip(self._owners, counts, strict=True) if count == counts[-1]]
-        busy = [owner for owner, count in zip(self._owners, counts, strict=True) if count != counts[-1]]
-        fitting = [owner for owner in free if len(owner) == nbytes][: _SPARES + 1] or [np.empty(nbytes, np.uint8)]
-        self._owners = busy + fitting
-        return fitting[0]
+    def _lend(self, nbytes: int) -> Array:
+        busy, spares = [], []
+        for memory, buffer in self._loans:
+            if buffer() is not None:
+                busy.append((memory, buffer))
+            elif len(memory) == nbytes:
+                spares.append((memory, buffer))
+        memory = spares.pop(0)[0] if spares else np.empty(nbytes, np.uint8)
+        loan = np.frombuffer(memory.data, np.uint8)
+        self._loans = [*busy, (memory, weakref.ref(loan.base)), *spares[:_SPARES]]
+        return loan
 
 
 class RecycledBlock(SpareBlock):

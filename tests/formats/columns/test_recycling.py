@@ -11,10 +11,21 @@ LARGE = (16, 1 << 18), np.dtype(np.float32)
 
 
 def owner_of(block):
-    return weakref.ref(block.array.base)
+    return weakref.ref(block.array.base.base.obj)
 
 
-@pytest.mark.parametrize("share", [np.asarray, lambda array: array[3, ::2].T, memoryview, np.from_dlpack])
+def tensor(array):
+    return pytest.importorskip("torch").from_numpy(array)[1]
+
+
+def strided(array):
+    return np.lib.stride_tricks.as_strided(array, (2,))
+
+
+@pytest.mark.parametrize(
+    "share",
+    [np.asarray, lambda array: array[3, ::2].T, memoryview, np.from_dlpack, tensor, strided, pickle.PickleBuffer],
+)
 def test_memory_is_used_again_only_when_nothing_shares_it(share):
     recycler = Recycler()
     block = recycler.empty(*LARGE)
