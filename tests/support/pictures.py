@@ -57,7 +57,20 @@ def jpegs(height, width):
     found["grey"] = encoded(colour.convert("L"), "JPEG", quality=100)
     found["grey, subsampled"] = encoded(colour.convert("L"), "JPEG", subsampling="4:2:0", quality=100)
     found["cmyk"] = encoded(colour.convert("CMYK"), "JPEG")
-    return found
+    return found | {"4 x 2": sampled_jpeg(height, width, 4, 2), "2 x 4": sampled_jpeg(height, width, 2, 4)}
+
+
+def sampled_jpeg(height, width, across, down):
+    """Pillow cannot write every sampling, so this is the blocks of a grey file under the header of a colour one."""
+    count = -(-height // (8 * down)) * -(-width // (8 * across)) * (across * down + 2)
+    # Every block has the same mean, since it now follows another neighbour.
+    noise = np.random.default_rng(0).integers(-60, 60, (count, 4, 8))
+    blocks = 128 + np.concatenate([noise, -noise], axis=1)
+    grey = encoded(Image.fromarray(blocks.reshape(-1, 8).astype(np.uint8)), "JPEG", quality=95)
+    frame, scan = grey.index(b"\xff\xc0"), grey.index(b"\xff\xda")
+    components = bytes([1, 16 * across + down, 0, 2, 17, 0, 3, 17, 0])
+    header = struct.pack(">HHBHHB", 0xFFC0, 17, 8, height, width, 3) + components + grey[frame + 13 : scan]
+    return grey[:frame] + header + bytes.fromhex("ffda000c03010002000300003f00") + grey[scan + 10 :]
 
 
 @contextmanager

@@ -63,6 +63,11 @@ static bool lacks_scans(const struct jpeg_decompress_struct *jpeg) {
     return false;
 }
 
+/* libjpeg-turbo 2.1 crops a scaled picture wrongly if its colour is sampled 4 x 2 or 2 x 4. */
+static bool crops_wrongly(const struct jpeg_decompress_struct *jpeg, size_t unit) {
+    return unit > 1 && jpeg->max_h_samp_factor * jpeg->max_v_samp_factor >= 8;
+}
+
 static Extent with_spare(Extent wanted, size_t side) {
     size_t end = wanted.first + wanted.count + SPARE_PIXELS, count = wanted.count + 2 * SPARE_PIXELS;
     if (end < NARROWEST) end = NARROWEST;
@@ -83,7 +88,8 @@ static bool decode_and_render(Decoder *decoder) {
     j_decompress_ptr jpeg = &decoder->jpeg;
     const Rendering *rendering = decoder->rendering;
     size_t channels = rendering->channels, unit = (size_t)rendering->unit;
-    if (channels == 2 || DCTSIZE % unit || !has_end_marker(jpeg->src->next_input_byte, decoder->file.end)) return false;
+    if (channels == 2 || DCTSIZE % unit || crops_wrongly(jpeg, unit)) return false;
+    if (!has_end_marker(jpeg->src->next_input_byte, decoder->file.end)) return false;
     choose_output(jpeg, rendering);
     if (!fits(rendering, jpeg->output_height, jpeg->output_width)) return false;
 

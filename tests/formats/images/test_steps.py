@@ -166,11 +166,20 @@ def test_the_pixels_are_the_same_without_the_extension(kind, size, channels, see
 
 
 @pytest.mark.parametrize("kind", JPEGS)
+@pytest.mark.parametrize("size", [(40, 60), (20, 30), (10, 15)])
+def test_a_reduced_scale_is_the_same_without_the_extension(kind, size):
+    steps = CenterCrop((80, 120)), Resize(size)
+    with_it = rendered(JPEGS[kind], *steps)
+    with without_partial_decoding():
+        assert np.array_equal(rendered(JPEGS[kind], *steps), with_it)
+
+
+@pytest.mark.parametrize("kind", JPEGS)
 def test_the_extension_takes_every_ordinary_jpeg(kind):
     decoder = jpeg.partial_decoder() or pytest.skip("the extension is not in use")
     axis = 8, 40, 10, 0, 10, False
     call = JPEGS[kind], 2, axis, axis, (), (), False, np.empty((10, 10, 3), np.uint8)
-    assert decoder.render_jpegs(call, call) == [kind != "cmyk"] * 2
+    assert decoder.render_jpegs(call, call) == [kind not in ("cmyk", "4 x 2", "2 x 4")] * 2
 
 
 def test_the_extension_survives_random_calls_in_silence(capfd):
