@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.formats.arguments import require
-from feedline.formats.errors import DataLossError, Error, InvalidArgumentError
+from feedline.formats.errors import DataLossError, Error, InvalidArgumentError, UnsupportedFileError
 from feedline.formats.images import jpeg
 from feedline.formats.images.canvases import Axis
 from feedline.formats.images.exif import AS_STORED, orientation_in
@@ -27,6 +27,9 @@ _SIGNATURES = re.compile(
     re.DOTALL,
 )
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+# How Pillow's messages start for a 12-bit JPEG, a BMP that wraps another format, and the like.
+_UNSUPPORTED = ("cannot handle", "Unsupported")
+_CONVERT = "convert it to PNG, decode it in a map of your own, or use ignore_errors"
 
 
 class Picture:
@@ -39,7 +42,7 @@ class Picture:
         signature = _SIGNATURES.match(data)
         if not signature:
             found = f"starts with {data[:12]!r}" if data else "is empty"
-            raise InvalidArgumentError(f"the data is not a JPEG, PNG, GIF, BMP or WebP image: it {found}")
+            raise InvalidArgumentError(f"the data is not a JPEG, PNG, GIF, BMP or WebP image: it {found}; {_CONVERT}")
         self.data, self._kind = data, str(signature.lastgroup)
         self.is_jpeg = self._kind == "Jpeg"
         self.height, self.width = (self.is_jpeg and jpeg.jpeg_size(data)) or self._size_by_pillow(max_pixels)
@@ -104,6 +107,9 @@ class Picture:
             # The format's own class, unlike Image.open, leaves the limit on pixels to us and tries no other decoder.
             image_file = getattr(require(f"PIL.{self._kind}ImagePlugin", "image"), f"{self._kind}ImageFile")
             self._image = image_file(io.BytesIO(self._png.without_metadata if self._png else data))
+            if self.is_jpeg:
+                # libjpeg cannot wait for more input in an arithmetic-coded file.
+                self._image.decodermaxblock = len(data)
         return self._image
 
     def _exif(self) -> bytes:
@@ -120,6 +126,10 @@ class Picture:
         except Exception as error:
             # Pillow reports damage as SyntaxError, OSError, EOFError, IndexError and more.
             name = "WebP" if self._kind == "WebP" else self._kind.upper()
+            if str(error).startswith(_UNSUPPORTED):
+                raise UnsupportedFileError(
+                    f"this kind of {name} image is not supported ({error}); {_CONVERT}"
+                ) from None
             raise DataLossError(
                 f"the {name} image is cut short or damaged ({error}); replace it, or use ignore_errors"
             ) from None

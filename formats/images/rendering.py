@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -155,8 +156,12 @@ def _encoded(value: Any) -> bytes | None:
 def _not_a_picture(value: Any) -> InvalidArgumentError:
     if isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype.hasobject):
         advice = "call it before batch"
+    elif isinstance(value.get("path") if isinstance(value, dict) else value, str | os.PathLike):
+        advice = "read the file in a map first"
+    elif hasattr(value, "__array_interface__") and np.ndim(value) > 1:
+        advice = "it is decoded already. For a Hugging Face dataset, use cast_column(key, datasets.Image(decode=False))"
     else:
-        advice = "read the file in a map first" if isinstance(value, str) else "check key, or filter such elements out"
+        advice = "check key, or filter such elements out"
     return InvalidArgumentError(f"decode_images takes the bytes of a picture, not {type(value).__name__}; {advice}")
 
 

@@ -185,6 +185,8 @@ def test_a_sample_that_lacks_its_picture_is_dropped_alone(tmp_path):
         ((JPEG, 1), {}, r"has \[0, 1\]; name one of those in key="),
         ({"image": JPEG}, {"masks": "ids"}, "in masks="),
         ({"image": "cat.jpg"}, {}, "read the file in a map"),
+        ({"image": {"bytes": None, "path": "cat.jpg"}}, {}, "read the file in a map"),
+        ({"image": picture()}, {}, "decoded already.*decode=False"),
         ({"image": None}, {}, "not NoneType"),
         ({"image": np.array([JPEG], object)}, {}, "before batch"),
         ({"image": JPEG, "m": np.zeros((61, 45))}, {"masks": "m"}, "'m' is 61 high and 45 wide, but its picture is 45"),

@@ -105,6 +105,26 @@ def test_a_harmless_flaw_is_read_and_the_crop_is_drawn_once():
     assert asked == [(150, 70)]
 
 
+# 16 x 16 grey pixels that brighten from left to right.
+ARITHMETIC = bytes.fromhex(
+    "ffd8ffe000104a46494600010100000100010000ffdb004300100b0c0e0c0a100e0d0e1211101318281a181616183123251d283a333d3c39"
+    "33383740485c4e404457453738506d51575f626768673e4d71797064785c656763ffc9000b080010001001011100ffcc000600101005ffda"
+    "0008010100003f00ff0066092a60a95b59e1f1729bacc0ffd9"
+)
+
+
+def test_an_arithmetic_coded_jpeg_may_be_longer_than_pillows_buffer(monkeypatch):
+    monkeypatch.setattr("PIL.ImageFile.MAXBLOCK", 8)
+    assert distance(fl.decode_image(ARITHMETIC, 2)[5, :, 0], np.arange(16) * 16).max() < 8
+
+
+def test_a_kind_that_is_not_supported_is_not_called_damaged():
+    twelve_bits, bmp = JPEGS[3].replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0c"), encoded(picture(), "BMP")
+    for data in twelve_bits, bmp[:30] + b"\4" + bmp[31:], encoded(picture(), "TIFF"):
+        with pytest.raises(fl.Error, match=r"is not .*convert it to PNG"):
+            fl.decode_image(data)
+
+
 def test_an_error_of_the_crop_function_is_not_taken_for_damage():
     with pytest.raises(ZeroDivisionError):
         fl.decode_image(encoded(picture(), "PNG"), crop=lambda height, width: 1 / 0)
