@@ -118,7 +118,7 @@ def list_pictures(root: Any, classes: Any) -> PictureList:
             f"{root!r} has no folder for the classes {_some(absent)}, but has {_some(others)}, which are not among "
             "classes=; check their spelling"
         )
-    pictures = _for_each(root, lambda name: _pictures_in(folders[name]) if name in folders else [], names)
+    pictures = _for_each(root, lambda name: pictures_in(folders[name]) if name in folders else [], names)
     empty = [name for name, paths in zip(names, pictures, strict=True) if not paths]
     if empty and (chosen is None or len(empty) == len(names)):
         raise MissingFileError(
@@ -134,23 +134,22 @@ def _class_folders(root: str) -> dict[str, str]:
         raise MissingFileError(
             f"{root!r} is not a folder; ImageFolder takes the one that holds a folder for each class"
         )
-    paths = [files.join_path(root, name) for name in files.list_folder(root) if not name.startswith(_NOT_CLASSES)]
-    are_folders = _for_each(root, lambda path: not is_picture_name(path) and files.is_folder(path), paths)
-    if not any(are_folders):
+    named = ((files.base_name(path), path) for path in files.inner_folders(root))
+    if not (folders := {name: path for name, path in named if not name.startswith(_NOT_CLASSES)}):
         raise MissingFileError(
             f"{root!r} holds no class folders, as in cat/1.jpg and dog/2.jpg. For pictures without classes, use "
             "Dataset.list_files, read each file in a map, and call decode_images(key=None)."
         )
-    return {files.base_name(path): path for path, is_folder in zip(paths, are_folders, strict=True) if is_folder}
+    return folders
 
 
-def _pictures_in(folder: str) -> list[str]:
+def pictures_in(folder: str) -> list[str]:
     try:
         paths = files.expand_paths(folder)
     except MissingFileError:
         return []
     # As in torchvision, a folder's own files come before those of its inner folders.
-    return sorted(filter(is_picture_name, paths), key=lambda path: path.rpartition("/"))
+    return sorted(filter(is_picture_name, paths), key=lambda path: files.plain_path(path).rpartition("/"))
 
 
 def _for_each(root: str, request: Callable[[str], T], names: Sequence[str]) -> list[T]:

@@ -200,6 +200,14 @@ def base_name(path: AnyPath) -> str:
     return unquote(url.name) if url.is_web else url.name
 
 
+def plain_path(path: str) -> str:
+    """For ordering files as on a disk: of a URL only the path, without a web address's escapes."""
+    if not is_url(path):
+        return path
+    url = Url.parse(path)
+    return unquote(url.path) if url.is_web else url.path
+
+
 def join_path(folder: AnyPath, name: str) -> str:
     """The path of `name` in `folder`. A URL's query stays at its end."""
     text = path_text(folder)
@@ -296,6 +304,14 @@ def list_folder(path: AnyPath) -> list[str]:
     except FileNotFoundError:
         return []
     return sorted(name for name in names if not name.endswith(PARTIAL_SUFFIX))
+
+
+def inner_folders(path: AnyPath) -> list[str]:
+    """The paths of the folders in a folder."""
+    if is_url(folder := path_text(path)):
+        return [join_path(folder, entry.name) for entry in remote.entries(Url.parse(folder)) if entry.is_folder]
+    with os.scandir(folder) as entries:
+        return [entry.path for entry in entries if entry.is_dir()]
 
 
 def make_folder(path: AnyPath) -> None:

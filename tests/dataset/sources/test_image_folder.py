@@ -54,6 +54,19 @@ def test_a_remote_folder_gives_the_same(root, monkeypatch):
         assert names_and_labels(remote.shuffle(seed=0)) == names_and_labels(fl.ImageFolder(root).shuffle(seed=0))
 
 
+def test_a_web_servers_escapes_do_not_change_the_order(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    names = ["cat/Z.jpg", "cat/[1].jpg", "cat/é.jpg", "cat/a/1.jpg", "cat/ü/1.jpg"]
+    with serving(WebServer()) as server:
+        server.files |= {f"pets/{name}": name.encode() for name in names}
+        assert names_and_labels(fl.ImageFolder(f"{server.url}/pets")) == [(name, 0) for name in names]
+
+
+def test_a_class_may_be_named_like_a_picture(root):
+    (root / "cat").rename(root / "cat.gif")
+    assert fl.ImageFolder(root).classes == ["Zebra", "cat.gif", "hot dog"]
+
+
 def test_classes_choose_folders_and_labels(root):
     assert names_and_labels(fl.ImageFolder(root, ["hot dog", "Zebra"])) == [(PICTURES[5], 0), (PICTURES[0], 1)]
     lacking_one = fl.ImageFolder(root, ["Zebra", "ant", "cat", "hot dog"])
