@@ -7,19 +7,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from feedline._cli.output import Console
-from feedline._sources.image_folder import is_picture_name, list_pictures
+from feedline._sources.image_folder import is_picture_name, list_pictures, pictures_in
 from feedline._wording import counted, table
 from feedline.formats.errors import Error
 from feedline.formats.images.picture import DEFAULT_MAX_PIXELS, Picture
 from feedline.formats.storage.files import (
     base_name,
+    folder_of,
     is_folder,
     is_remote,
     join_path,
     list_folder,
     path_text,
+    pinned,
     read_bytes,
 )
+from feedline.formats.storage.urls import Url
 
 # Folders of these names hold parts of a dataset, and are not its classes.
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -39,8 +42,8 @@ def inspect_pictures(names: Sequence[str], paths: Sequence[str], sample: int | N
     splits = [join_path(root, name) for name in list_folder(root) if name.lower() in _SPLITS]
     for number, folder in enumerate(list(filter(is_folder, splits)) or [root]):
         output.lines([""] * bool(number))
-        inside = [path for path in pictures if path.startswith(join_path(folder, "").partition("?")[0])]
-        if any(path[len(folder) :].strip("/").count("/") for path in inside):
+        inside, top = pictures if folder is root else pictures_in(folder), folder_of(join_path(pinned(folder), "any"))
+        if any(folder_of(path) != top for path in inside):
             _describe_classes(folder, sample, output)
         elif inside:
             _describe([f"{folder}"], inside, {}, sample, output)
@@ -104,11 +107,13 @@ def _code(names: list[str], paths: Sequence[str], *, has_classes: bool, turned: 
         source = [f"pictures = fl.ImageFolder({given})"]
     else:
         suffixes = tuple(sorted({f".{base_name(path).rpartition('.')[2]}" for path in paths}))
-        remote = is_remote(paths[0])
-        read = "fsspec.open(path).open().read()" if remote else "Path(path).read_bytes()"
+        name = "path.rpartition('?')[0]" if is_remote(paths[0]) and Url.parse(paths[0]).query else "path"
+        if is_remote(paths[0]):
+            read = "next(iter(fl.RecordDataset(path, lambda file: file.read())))"
+        else:
+            read, imports = "Path(path).read_bytes()", ["from pathlib import Path", *imports]
         source = [
-            f"paths = fl.Dataset.list_files({given}, shuffle=False).filter(lambda path: path.endswith({suffixes!r}))",
+            f"paths = fl.Dataset.list_files({given}, shuffle=False).filter(lambda path: {name}.endswith({suffixes!r}))",
             f"pictures = paths.map(lambda path: {{'image': {read}, 'path': path}}, fl.AUTOTUNE)",
         ]
-        imports.insert(0, "import fsspec" if remote else "from pathlib import Path")
     return "\n".join([*imports, *source, f"ds = pictures.decode_images(Resize(256), CenterCrop(224){options})"])

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from command_line import feedline
 from pictures import encoded, exif, picture
+from remote_servers import WebServer, serving
+from store_stubs import GcsStub, HubStub
 
 JPEG = encoded(picture(), "JPEG")
 
@@ -47,6 +49,24 @@ def test_pictures_without_classes(arguments):
     write({"photos/1.jpg": JPEG, "photos/2.PNG": encoded(picture(), "PNG"), "photos/labels.csv": b"a,b\n"})
     (entry,) = feedline("inspect", *arguments, "--json").json["files"]
     assert [row["image"].shape for row in elements_by(entry)] == [(224, 224, 3)] * 2
+
+
+@pytest.mark.parametrize("store", ["bucket", "hub"])
+def test_folders_in_a_store(store, monkeypatch):
+    pictures = dict.fromkeys(["pets/train/cat/1.jpg", "pets/train/dog/1.jpg", "pets/test/1.jpg"], JPEG)
+    monkeypatch.setenv("no_proxy", "*")
+    with serving(GcsStub()) as bucket, serving(WebServer()) as cdn, serving(HubStub(cdn)) as hub:
+        if store == "hub":
+            pytest.importorskip("huggingface_hub")
+            monkeypatch.setitem(pytest.importorskip("fsspec.config").conf, "hf", {"endpoint": hub.url, "token": False})
+            hub.commit(pictures)
+            url = "hf://datasets/me/set/pets"
+        else:
+            bucket.files |= pictures
+            url = f"gs://anonymous@b/pets?endpoint_override={bucket.url}"
+        test, train = feedline("inspect", url, "--json").json["files"]
+        assert (train["classes"], test["classes"]) == ({"cat": 1, "dog": 1}, {})
+        assert (len(elements_by(train)), len(elements_by(test))) == (2, 1)
 
 
 def test_faults_are_named():
