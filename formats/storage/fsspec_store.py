@@ -127,7 +127,7 @@ class _Reader:
         with _translated(self._url):
             # These stores take ranges side by side. For the others, opening or seeking can be dear.
             if self._files.async_impl:
-                return bytes(self._files.cat_file(self._path, offset, offset + count))
+                return bytes(self._files.cat_file(self._path, start=offset, end=offset + count))
             with self._lock:
                 file, self._file = self._file or self._files.open(self._path, "rb"), None
                 file.seek(offset)

@@ -32,7 +32,7 @@ class GcsStore:
         options = dict(parse_qsl(url.query))
         if unknown := sorted(options.keys() - {*_OPTIONS, *_UNUSED_OPTIONS}):
             raise InvalidArgumentError(f"{url} has the unknown options {unknown}; GCS takes {', '.join(_OPTIONS)}")
-        if url.login not in ("", "anonymous"):
+        if url.login not in ("", "anonymous", "anonymous:"):
             raise InvalidArgumentError(f"{url} cannot hold credentials; set GOOGLE_APPLICATION_CREDENTIALS instead")
         emulator = (
             None if "endpoint_override" in options else next(filter(None, map(os.getenv, _EMULATOR_VARIABLES)), None)

@@ -110,6 +110,12 @@ def find_all(urls: Sequence[Url]) -> list[Entry | None]:
 
 
 def noted(url: Url, entry: Entry) -> Url:
+    """`url`, a file that was found. Its text must lead back to it, or another file might be read in its place."""
+    if "?" in url.path and Url.parse(url.whole).path != url.path:
+        raise InvalidArgumentError(
+            f"the name {url.path!r} in {url._replace(path='')} cannot be a part of a URL, where '?name=' starts the "
+            "options; rename the file, or leave it out with a glob"
+        )
     last_seen[url.identity()] = (entry.size, None)
     return url
 

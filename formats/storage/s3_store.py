@@ -13,7 +13,8 @@ import threading
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.request import proxy_bypass
 
 import botocore.config
 import botocore.session
@@ -255,6 +256,12 @@ def _client(root: Url, environment: tuple[str | None, ...], process: int) -> Any
         response_checksum_validation="when_required",
     )
     authorities = options.get("tls_ca_file_path") or session.get_config_variable("ca_bundle")
+    # botocore refuses a host with an underscore, as a container's name may have. Each request gets it back.
+    if "_" in (host := address.partition("/")[0].partition(":")[0]):
+        address = address.replace(host, stand_in := host.replace("_", "-"), 1)
+        session.register("before-sign.s3", functools.partial(_rename_host, stand_in, host))
+        if proxy_bypass(host):
+            config = config.merge(botocore.config.Config(proxies={}))
     return session.create_client(
         "s3",
         options.get("region") or os.getenv("AWS_REGION") or None,
@@ -264,3 +271,8 @@ def _client(root: Url, environment: tuple[str | None, ...], process: int) -> Any
         config=config,
         **({"aws_access_key_id": key, "aws_secret_access_key": secret} if key and not anonymous else {}),
     )
+
+
+def _rename_host(old: str, new: str, request: Any, **_: object) -> None:
+    parts = urlsplit(request.url)
+    request.url = parts._replace(netloc=new.join(parts.netloc.rsplit(old, 1))).geturl()

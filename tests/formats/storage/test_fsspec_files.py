@@ -61,6 +61,13 @@ def test_a_failure_is_retried_and_then_raised(store, pattern, failing, error):
         list(fl.TextLineDataset(f"{store.url}/{pattern}"))
 
 
+def test_a_range_is_given_by_name(store):
+    """As in s3fs and the stores built on it, the second argument is not the start."""
+    store.async_impl = True
+    store.cat_file = lambda self, path, version_id=None, start=None, end=None: self.objects[path][start:end]
+    assert files.read_bytes(f"{store.url}/d/en/a.txt") == b"en\n"
+
+
 def test_a_listed_folder_that_is_then_called_missing_is_not_empty(store):
     store.error, store.failures["b/d/de"] = FileNotFoundError, 1
     assert list(fl.TextLineDataset(f"{store.url}/d")) == ["de", "en"]

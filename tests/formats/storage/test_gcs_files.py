@@ -121,6 +121,18 @@ def test_an_outage_costs_the_stated_attempts_and_is_not_an_empty_folder(gcs):
     assert len(gcs.requests) == 8
 
 
+def test_a_name_that_looks_like_options_is_not_taken_for_another(gcs):
+    gcs.files |= {"d/a.txt": b"a", "d/a.txt?page=2": b"b"}
+    with pytest.raises(fl.InvalidArgumentError, match=r"'d/a\.txt\?page=2'.*rename"):
+        fl.TextLineDataset(gcs.at("d"))
+    assert list(fl.TextLineDataset(gcs.at("d/*.txt"))) == ["a"]
+
+
+def test_anonymous_may_have_an_empty_password(gcs):
+    gcs.files["a"] = b"data"
+    assert files.read_bytes(gcs.at("a", "anonymous:@")) == b"data"
+
+
 def test_options(gcs):
     gcs.files["a"] = b"x"
     assert files.read_bytes(gcs.at("a").replace("gs:", "gcs:") + "&retry_limit_seconds=5&project_id=p") == b"x"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
-from remote_servers import S3_ENVIRONMENT, Relay, S3Gate, WebServer, s3_server, serving
+from remote_servers import S3_ENVIRONMENT, Relay, S3Gate, WebHandler, WebServer, s3_server, serving
 
 import feedline as fl
 from feedline.formats.errors import RemoteFileError
@@ -259,6 +259,32 @@ def test_the_environments_proxy_is_used_unless_it_says_not_to(s3, gate, monkeypa
     assert gate.logins == {"Basic bWU6d29yZA=="}
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert files.read_bytes(f"{s3.url}/a") == b"data" and s3.requests
+
+
+def test_an_endpoint_may_have_an_underscore(s3, monkeypatch):
+    class Proxy(WebHandler):
+        def route(self, name, query, body, wanted, cut):
+            self.send_file(f"{self.path} {self.headers['Host']}".encode(), wanted, cut)
+
+    with serving(WebServer(Proxy)) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        asked = files.read_bytes("s3://bucket/a_b?endpoint_override=my_store.localhost:9000&scheme=http")
+    assert asked == b"http://my_store.localhost:9000/bucket/a_b my_store.localhost:9000"
+
+
+def test_a_bucket_is_found_in_another_region(s3):
+    class Elsewhere(WebHandler):
+        def route(self, name, query, body, wanted, cut):
+            if "/eu-west-1/" in self.headers["Authorization"]:
+                return self.send_file(b"data", wanted, cut)
+            self.answer(301, b"<Error><Code>PermanentRedirect</Code></Error>", {"x-amz-bucket-region": "eu-west-1"})
+
+    with serving(WebServer(Elsewhere)) as server:
+        for _ in range(2):
+            assert files.read_bytes(f"s3://bucket/a?endpoint_override={server.url}") == b"data"
+        assert len(server.requests) == 3
 
 
 def test_a_busy_store_is_asked_again_unless_it_wants_too_long_a_pause(s3):
