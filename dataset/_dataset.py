@@ -1833,7 +1833,9 @@ class Dataset(Described, Generic[T_co]):
         return 256 + sum(stage.block.nbytes() for stage in walk(self._plan) if isinstance(stage, InMemory))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (_unpickled, (dumps(self._plan), self._epoch))
+        # A source keeps its own methods. A user's subclass may be local, or have state that is not in the plan.
+        kind = next(kind for kind in type(self).__mro__ if kind.__module__.partition(".")[0] == "feedline")
+        return (_unpickled, (dumps(self._plan), self._epoch, kind))
 
     def __copy__(self) -> Dataset[T_co]:
         return self
@@ -1879,14 +1881,14 @@ def group_by_window(
     return lambda dataset: dataset.group_by_window(key_func, reduce_func, window_size, window_size_func)
 
 
-def _dataset(plan: Node, epoch: int | None = None) -> Dataset[Any]:
-    dataset: Dataset[Any] = object.__new__(Dataset)
+def _dataset(plan: Node, epoch: int | None = None, kind: type[Dataset[Any]] = Dataset) -> Dataset[Any]:
+    dataset = object.__new__(kind)
     dataset._plan, dataset._epoch = plan, epoch
     return dataset
 
 
-def _unpickled(plan: bytes, epoch: int | None) -> Dataset[Any]:
-    return _dataset(pickle.loads(plan), epoch)
+def _unpickled(plan: bytes, epoch: int | None, kind: type[Dataset[Any]]) -> Dataset[Any]:
+    return _dataset(pickle.loads(plan), epoch, kind)
 
 
 def _members(call: str, datasets: Any) -> tuple[tuple[Node, ...], int | None]:

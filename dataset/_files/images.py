@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from feedline._dataset import Dataset
-from feedline._sources.image_folder import PictureFiles, list_pictures
+from feedline._sources.image_folder import PictureFiles, PictureList, list_pictures
 
 
 class ImageFolder(Dataset[dict[str, Any]]):
@@ -33,10 +33,9 @@ class ImageFolder(Dataset[dict[str, Any]]):
     """
 
     def __init__(self, root: Any, classes: Sequence[str] | None = None) -> None:
-        self._pictures = list_pictures(root, classes)
-        self._plan = PictureFiles(self._pictures)
+        self._plan = PictureFiles(list_pictures(root, classes))
 
     @property
     def classes(self) -> list[str]:
         """The name of each label."""
-        return list(self._pictures.classes)
+        return list(cast(PictureList, self._plan.inputs[0]).classes)

@@ -36,6 +36,11 @@ def local_matches(pattern: str, given: str) -> list[str]:
         if paths:
             return without_indexes(paths)
         raise MissingFileError(f"the folder {pattern!r}{source} holds no data files")
+    if mode:
+        raise MissingFileError(
+            f"{pattern!r}{source} is a pipe or a device, which cannot be read again to resume. Copy it to a file, or "
+            "read it in Dataset.from_generator."
+        )
     folder, rest = split_at_real_folder(pattern, _is_folder)
     if has_braces(rest):
         return [path for choice in expand_first_braces(rest) for path in local_matches(folder + choice, given)]

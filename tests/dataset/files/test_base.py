@@ -1,6 +1,7 @@
 """The keywords that all file sources share, and a source made from one format class."""
 
 import inspect
+import os
 import pickle
 import pydoc
 from dataclasses import dataclass
@@ -49,6 +50,17 @@ def test_one_class_and_one_line_make_a_source(path):
     assert PairDataset.__doc__ == "Two bytes a record."
     assert "PairDataset" in str(iter(PairDataset(path)).state_dict())
     fl.testing.assert_resumable(PairDataset([path, path], num_parallel_reads=2).shuffle(3))
+
+
+def test_a_pickled_source_can_still_shuffle_its_files(path):
+    for source in PairDataset([path, path]), fl.TextLineDataset([path, path]):
+        assert list(pickle.loads(pickle.dumps(source)).shuffle_files(0)) == list(source.shuffle_files(0))
+
+
+def test_a_pipe_is_refused_as_one(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(FileNotFoundError, match=r"is a pipe or a device.*from_generator"):
+        list(fl.TextLineDataset(tmp_path / "pipe"))
 
 
 @pytest.mark.parametrize("source", SOURCES)

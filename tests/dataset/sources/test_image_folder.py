@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 from unittest import mock
 
@@ -43,6 +44,12 @@ def test_it_lists_as_torchvision_does(root):
     assert ds[-1] == {"image": PICTURES[-1].encode(), "label": 2, "path": str(root / PICTURES[-1])}
     assert [type(value) for value in ds[0].values()] == [bytes, np.int64, str]
     assert {name: spec.dtype for name, spec in ds.element_spec.items()} == {"image": bytes, "label": "i8", "path": str}
+
+
+def test_a_pickled_folder_keeps_its_classes(root):
+    folder = fl.ImageFolder(root)
+    copy = pickle.loads(pickle.dumps(folder))
+    assert copy.classes == folder.classes and names_and_labels(copy) == names_and_labels(folder)
 
 
 def test_a_remote_folder_gives_the_same(root, monkeypatch):
