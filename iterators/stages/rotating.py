@@ -168,7 +168,7 @@ class Rotating(Stream):
                 for lane, place in zip(rota.lanes, places, strict=True)
                 if place is not None
             ]
-            return TurnsCursor(position, rota.next_round(int(numbers[used - 1])), *describe(found))
+            return TurnsCursor(position, rota.next_round(int(numbers[used - 1])), *describe(sorted(found)))
 
         return merged, mark
 

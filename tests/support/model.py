@@ -243,10 +243,11 @@ def _repeat(pipeline, place, passes):
 
 
 def _lanes(source, place, count, buffer_size, skip, ranks, rank):
+    alike = _alike(("shuffle", source, buffer_size, 9), ["shuffle"], 3)
     lanes = [
         list(shuffle(islice(run(source, place), lane, None, count), buffer_size, key))
         for lane in range(count)
-        for key in [place.below("lane", lane).key(9, "shuffle", 0)]
+        for key in [place.below("lane", lane).key(9, "shuffle", alike)]
     ]
     key = place.key(9, "random_map", 0, ())
     for turn in range(skip + rank % ranks, skip + 50, ranks):

@@ -72,7 +72,9 @@ def test_batches_and_len_agree_with_slicing(length, size, shuffle, drop_last):
 
 def test_batches_are_those_of_dataset_batch():
     items = Items(5, lambda i: {"x": np.full(2, i, np.float32), "rest": (f"s{i}", b"a\0", [i, 1], None)})
-    assert_same(list(fl.DataLoader(items, 2)), list(fl.Dataset.from_sequence(items).batch(2)))
+    with pytest.warns(UserWarning, match="fill_missing"):
+        expected = list(fl.Dataset.from_sequence(items).batch(2))
+    assert_same(list(fl.DataLoader(items, 2)), expected)
     assert list(fl.DataLoader(Items(3, type), None)) == [int] * 3
 
 

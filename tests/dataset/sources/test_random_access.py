@@ -246,7 +246,7 @@ def test_two_versions_of_a_remote_file_are_never_mixed(web, monkeypatch, plain_s
 
 
 def test_reads_by_position_in_one_remote_file_overlap(web):
-    lines = [f"{number:0999}" for number in range(400)]
+    lines = [f"{number:04999}" for number in range(400)]  # A small file would come whole, in one request.
     web.files["lines"] = "".join(f"{line}\n" for line in lines).encode()
     ds = fl.TextLineDataset(f"{web.url}/lines", index=True)
     assert len(ds) == 400

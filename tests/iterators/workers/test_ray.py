@@ -56,9 +56,10 @@ def check_order_draws_and_checkpoints_are_those_of_local_workers(cluster, folder
 
 
 def check_work_in_flight_is_bounded(cluster, folder):
+    """Each result fills a task's budget of bytes, so a task has one element however long it takes."""
     pulled = []
     numbers = D.from_generator(lambda: (pulled.append(x) or x for x in range(10**6)))
-    with iter(numbers.map(lambda x: time.sleep(0.11), 2, executor="ray")) as it:
+    with iter(numbers.map(lambda x: np.zeros(4 << 20, np.uint8), 2, executor="ray")) as it:
         for taken in range(1, 12):
             next(it)
             assert len(pulled) <= taken + 5
