@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from feedline._operators.order_checks import warn
 from feedline.formats.columns.blocks import Block, join_results
 from feedline.formats.columns.failures import until_failure
-from feedline.formats.columns.filling import DEFAULT, ITEM, BadValuesError, Filler, note_examples
+from feedline.formats.columns.filling import DEFAULT, ITEM, BadValuesError, Filler, batches_alike, note_examples
 from feedline.formats.columns.padding import plain_option
-from feedline.formats.columns.trees import Path, branch_of, copy_values, map_leaves
+from feedline.formats.columns.trees import Path, branch_of, copy_values, describe_path, map_leaves
 from feedline.formats.errors import InvalidArgumentError
 from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import is_impure
@@ -111,11 +112,13 @@ class FillMissing(Transforming):
 
     def transform(self, context: Context, labels: Labels) -> Transform:
         if is_impure(self.input):
-            return partial(self._fill_by_what_was_seen, {})
+            return partial(self._fill_by_what_was_seen, {}, {})
         return partial(self._fill, Filler(self._examples))
 
-    def _fill_by_what_was_seen(self, seen: dict[Path, Any], block: Block, labels: Sequence[int]) -> Outcome:
-        """A generator cannot be read a second time."""
+    def _fill_by_what_was_seen(
+        self, seen: dict[Path, Any], unconverted: dict[Path, Any], block: Block, labels: Sequence[int]
+    ) -> Outcome:
+        """A generator cannot be read a second time, so nothing is known at its start, or just after a restore."""
 
         def example(path: Path, needed: bool) -> Any:
             for element in block.elements() if path not in seen else ():
@@ -123,7 +126,18 @@ class FillMissing(Transforming):
             return seen.get(path)
 
         note_examples(block.slice(0, 1).elements()[0], seen)
-        return self._fill(Filler(example), block, labels)
+        filler = Filler(example)
+        for path, given in list(unconverted.items()):
+            if (found := example(path, False)) is not None:
+                del unconverted[path]
+                if not batches_alike(given, found, path):
+                    warn(
+                        f"fill_missing put {given!r:.80} in {describe_path(path)} before the generator had shown a "
+                        f"value there, and so with another type than that of {found!r:.80}. Give it with that type."
+                    )
+        outcome = self._fill(filler, block, labels)
+        unconverted |= filler.unconverted
+        return outcome
 
     def _fill(self, filler: Filler, block: Block, labels: Sequence[int]) -> Outcome:
         def filled(start: int, stop: int) -> Block:

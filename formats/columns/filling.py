@@ -53,6 +53,8 @@ class Filler:
 
     def __init__(self, example: Callable[[Path, bool], Any]) -> None:
         self._example = example
+        # The values that went in as they were given, for want of an example.
+        self.unconverted: dict[Path, Any] = {}
 
     def block(self, block: Block, given: Any, path: Path = ()) -> Block:
         """`given` is what the user's values hold for `path`."""
@@ -94,7 +96,9 @@ class Filler:
         if given is None:
             return value
         if value is None:
-            return self._replacement(self._example(path, given is DEFAULT), given, path)
+            if (example := self._example(path, given is DEFAULT)) is None:
+                self.unconverted[path] = given
+            return self._replacement(example, given, path)
         if (branch := branch_of(value)) is not None:
             return self._tree(value, branch, given, path)
         if isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim):
@@ -159,6 +163,13 @@ def note_examples(value: Any, examples: dict[Path, Any], path: Path = ()) -> Non
             examples[path] = value[:0].copy()
         for item in value[:64]:
             note_examples(item, examples, (*path, ITEM))
+
+
+def batches_alike(given: Any, example: Any, path: Path) -> bool:
+    """Whether a number has the dtype and rank that it would get from `example`."""
+    if not isinstance(given, _NUMBERS) or not isinstance(example, (*_NUMBERS, np.ndarray)):
+        return True
+    return np.ndim(example) == 0 and np.asarray(given).dtype == np.asarray(_converted(given, example, path)).dtype
 
 
 def _has_no_gaps(block: Block) -> bool:

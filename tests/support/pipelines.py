@@ -105,7 +105,7 @@ def _build(pipeline, folder, workers):
         "reuse": lambda: ds.map(partial(write_on_this_thread, a, b, c)).map(reusing(a, b)[1]),
         "filter": lambda: ds.filter(lambda x: x % a),
         "vectorized_filter": lambda: ds.filter(lambda x: x % a != 0, vectorized=True),
-        "fill_missing": lambda: ds.map(lambda x: x if x % a else None).fill_missing(b),
+        "fill_missing": lambda: ds.map(lambda x: int(x) if x % a else None).fill_missing(b),
         "sliding_window": lambda: ds.sliding_window(a, b).map(checksum),
         "take": lambda: ds.take(a),
         "skip": lambda: ds.skip(a),

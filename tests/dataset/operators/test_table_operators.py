@@ -83,6 +83,16 @@ def test_a_missing_array_of_a_fixed_size_keeps_its_shape(tmp_path):
     assert_same(batch, {"v": np.float32([[1, 2], [NAN, NAN]])})
 
 
+def test_a_generator_whose_type_shows_too_late_warns():
+    rows = D.from_generator(lambda: [np.float32(1), None, np.float32(3), None])
+    first, restored = iter(rows.fill_missing(0)), iter(rows.fill_missing(0))
+    next(first)
+    restored.load_state_dict(first.state_dict())
+    with pytest.warns(UserWarning, match="Give it with that type"):
+        assert list(restored) == [0, 3, 0]
+    fl.testing.assert_resumable(rows.fill_missing(np.float32(0)))
+
+
 def test_json_takes_its_types_from_its_first_rows(tmp_path):
     rows = [{"x": None, "s": None, "l": None}, {"x": 1, "s": "a", "l": [1], "url": "u"}, {"x": 0.5, "s": "b", "l": []}]
     ds = json_lines(tmp_path, rows * 2).fill_missing({"url": "none"})
