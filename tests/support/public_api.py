@@ -129,11 +129,19 @@ def undocumented(module_name):
     return {name for name, thing in public_things(module_name) if lacks_docstring(name, thing)}
 
 
+def is_framework_hook(name, things):
+    """Whether it overrides a method of another library, which calls it and explains its arguments."""
+    owner, _, member = name.rpartition(".")
+    return any(member in vars(base) and not is_ours(base) for base in getattr(things.get(owner), "__mro__", ()))
+
+
 def unexplained_arguments(module_name):
     """`function(argument)` for each one that its docstring does not list."""
-    found = set()
-    for name, thing in public_things(module_name):
+    found, things = set(), dict(public_things(module_name))
+    for name, thing in things.items():
         if not callable(thing) or name.endswith("__") or name in NEVER_CALLED or is_error(thing):
+            continue
+        if module_name in INTEGRATIONS and is_framework_hook(name, things):
             continue
         listed = re.findall(r"^ +\**(\w+):", inspect.getdoc(thing) or "", re.MULTILINE)
         shared = SHARED_BY_FILE_SOURCES if "options" in listed else set()
