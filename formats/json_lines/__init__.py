@@ -5,6 +5,7 @@ A place is `[records before, the place in the text]`.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -116,10 +117,14 @@ class _JsonText(TextFormat):
 
 
 class _DecodedLines(_JsonText):
-    """Its records are what `RowDecoder` makes of the lines. That goes on while the next are decompressed."""
+    """Its records are what `RowDecoder` makes of the lines."""
 
     def _scan(self, window: ByteWindow, offset: int) -> Findings:
-        return self.parsers.map(self._decoded, super()._scan(window, offset), _is_large)
+        findings = super()._scan(window, offset)
+        # Decoding holds the GIL, so more threads would only keep the one that decompresses waiting for it.
+        if "t" not in sys.abiflags:
+            return map(self._decoded, findings)
+        return self.parsers.map(self._decoded, findings, _is_large)
 
     def _decoded(self, found: Found | Dropped) -> Found | Dropped:
         if isinstance(found, Dropped) or not isinstance(found.records, np.ndarray):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from feedline.formats.columns.blocks import Block, ListBlock, StructBlock
+from feedline.formats.columns.stacking import types_of
 from feedline.formats.columns.trees import Branch
 
 # Well within Python's recursion limit, so that whether a line is read never depends on who is reading.
@@ -50,6 +52,9 @@ class RowDecoder:
     def rows(self, lines: list[Any]) -> list[Any]:
         """A row or a `ValueError` for each line. Lines that are `bytes` have passed `split_json_lines`."""
         rows, decode = [], self._decode_plain
+        if types_of(lines) == {bytes}:
+            with suppress(ValueError):
+                return list(map(decode, lines))
         for line in lines:
             try:
                 rows.append(decode(line) if type(line) is bytes else self._careful_row(line))

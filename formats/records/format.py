@@ -58,6 +58,10 @@ class Parsers:
         """The results in order. `pieces` may be read ahead, but never beyond one that is not large."""
         return map(parse, pieces)
 
+    def ahead(self, pieces: Generator[T, None, None]) -> Generator[T, None, None]:
+        """`pieces`, whose making needs no GIL and may go on while the caller works on earlier ones."""
+        return pieces
+
 
 @dataclass(frozen=True)
 class RecordFormat(ABC):

@@ -153,7 +153,8 @@ class StreamFormat(RecordFormat):
 
     def _open(self, path: str) -> ByteStream:
         try:
-            return open_stream(path, self.compression_type, partial(self._detect_compression, path))
+            detect = partial(self._detect_compression, path)
+            return open_stream(path, self.compression_type, detect, self.parsers.ahead)
         except StreamDamage as damage:
             return Decompressed(_failing(damage))
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
@@ -79,6 +81,15 @@ class FileStream:
         except (OSError, AttributeError):
             return None
         return (descriptor, count) if found else None
+
+    def for_arrow(self) -> Any:
+        """The file from its start, for Arrow to read and close. It needs the GIL only to read a remote one."""
+        import pyarrow
+
+        self.rewind()
+        with suppress(OSError):
+            return pyarrow.OSFile(f"/proc/self/fd/{self._file.fileno()}")
+        return pyarrow.PythonFile(SimpleNamespace(read=self.read, closed=False, close=lambda: None), "r")
 
     def skip(self, count: int) -> int:
         count = max(0, min(count, self._size - self._position))

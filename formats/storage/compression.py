@@ -10,13 +10,12 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from itertools import chain, repeat
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.errors import InvalidArgumentError, is_system_failure
 from feedline.formats.storage.byte_streams import ByteStream, FileStream, StreamDamage, UnsupportedData
-from feedline.formats.storage.files import base_name
+from feedline.formats.storage.files import base_name, is_remote
 from feedline.formats.storage.signatures import refuse_unsupported
 
 _SUFFIXES = {
@@ -100,9 +99,15 @@ def supported_compression(head: bytes) -> str:
 
 
 def open_stream(
-    path: str, compression_type: str | None, detect: Callable[[bytes], str] = detect_compression
+    path: str,
+    compression_type: str | None,
+    detect: Callable[[bytes], str] = detect_compression,
+    ahead: Callable[[Chunks], Chunks] = lambda chunks: chunks,
 ) -> ByteStream:
-    """The decompressed bytes of `path`. If `compression_type` is None, `detect` names it from the first bytes."""
+    """The decompressed bytes of `path`. If `compression_type` is None, `detect` names it from the first bytes.
+
+    `ahead` may move the decompression of a local file to another thread. A remote one could stall there.
+    """
     file = FileStream(path)
     try:
         if compression_type is None:
@@ -111,7 +116,10 @@ def open_stream(
     except BaseException:
         file.close()
         raise
-    return Decompressed(_file_chunks(file, compression_type), file) if compression_type else file
+    if not compression_type:
+        return file
+    chunks = _file_chunks(file, compression_type)
+    return Decompressed(chunks if is_remote(path) else ahead(chunks), file)
 
 
 class Decompressed:
@@ -180,10 +188,7 @@ def _zstd_chunks(file: FileStream, name: str) -> Chunks:
     delivered = 0
     # Arrow drops the good part of a read that fails, so after a failure that part is read again in smaller steps.
     for step in BLOCK_BYTES, _INPUT_BYTES, 1:
-        file.rewind()
-        # Arrow closes what it is given, and takes the GIL for each read of it.
-        lent = pyarrow.PythonFile(SimpleNamespace(read=file.read, closed=False, close=lambda: None), "r")
-        with pyarrow.input_stream(lent, "zstd", _LARGE_INPUT_BYTES) as stream:
+        with file.for_arrow() as lent, pyarrow.input_stream(lent, "zstd", _LARGE_INPUT_BYTES) as stream:
             try:
                 for _ in range(delivered // _INPUT_BYTES):
                     stream.read(_INPUT_BYTES)
