@@ -289,7 +289,8 @@ def growth(samples):
 def watch(folder, name, seconds, options):
     samples, count = [], max(80, int(seconds))
     with running(folder, name, **options) as trainer:
-        trainer.wait_for("saved", 300)
+        # Until every worker has started and the buffers have reached their size.
+        trainer.wait_for("saved", 2000)
         for _ in range(count):
             time.sleep(seconds / count)
             trainer.wait_for("saved", trainer.counts["saved"] + 1)

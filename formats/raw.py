@@ -60,7 +60,7 @@ class RawDecoder:
     def decode(self, block: Block) -> tuple[Block, Exception | None]:
         """The rows that decoded before the first bad one, and that row's error."""
         block = block.resolve()
-        matrix = block.as_matrix() if isinstance(block, PackedBlock) else None
+        matrix = block.as_matrix() if type(block) is PackedBlock else None
         if matrix is not None and not self._size_problem(matrix.shape[1]):
             values = matrix.view(self._stored).astype(self.dtype, copy=False)
             kind = SpareBlock if values.flags.writeable and values.flags.aligned else ArrayBlock

@@ -11,11 +11,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from feedline.formats import kernels
 from feedline.formats.columns.blocks import Array, Block, Rows, StringBlock, object_array
+from feedline.formats.columns.packed import PackedBlock, PackedText
 from feedline.formats.records.framing import Table
 from feedline.formats.records.index_files import IndexFile
 from feedline.formats.records.parts import Part
-from feedline.formats.records.stream_format import Dropped, EnterableFormat, Findings, Found, resume_at
+from feedline.formats.records.stream_format import Dropped, EnterableFormat, Findings, Found, Spans, resume_at
 from feedline.formats.storage.byte_streams import ByteWindow, FileStream, StreamDamage
 from feedline.formats.text_layout import Lines, TextLayout, check_encoding, pass_line
 
@@ -84,6 +86,10 @@ class TextFormat(EnterableFormat):
         # A line with no end in this many bytes is too long, even if a CR and part of an LF are among them.
         longest_wait = self.max_record_bytes + 2 * len(layout.line_feed)
         while window.offset < stop or headers_left:
+            if not headers_left and not self.skip_blank_lines:
+                yield from self._sound_lines(window, layout, stop, numbered)
+                if window.offset >= stop:
+                    return
             lines, ends, rejected = self.split(layout, window.data, window.at_end)
             if lines:
                 ends, headers = ends + window.offset, min(headers_left, len(lines))
@@ -109,6 +115,18 @@ class TextFormat(EnterableFormat):
                 yield Dropped(self._too_long(), start=None if numbered else window.offset)
                 headers_left = max(headers_left - 1, 0)
                 pass_line(window, layout)
+
+    def _sound_lines(self, window: ByteWindow, layout: TextLayout, stop: int, numbered: bool) -> Findings:
+        """The whole lines in the window up to the first bad one, left as spans until they are delivered."""
+        if layout.encoding not in ("utf-8", None) or layout.lone_return_ends_line:
+            return
+        packed = kernels.find_sound_lines(window.data, self.max_record_bytes, layout.encoding is not None)
+        ends, sizes = (np.frombuffer(numbers, np.int64) for numbers in packed)
+        if count := min(len(ends), int(np.searchsorted(ends, stop - window.offset)) + 1):
+            kind = PackedBlock if layout.encoding is None else PackedText
+            spans = Spans(window.give_away(), np.append(0, ends[: count - 1]), sizes[:count], kind)
+            yield Found(spans, ends[:count] + window.offset, start=None if numbered else window.offset)
+            window.advance(int(ends[count - 1]))
 
     def _problem(self, line: Any, layout: TextLayout, unwanted: bool) -> str | None:
         if isinstance(line, bytes) and len(line) > self.max_record_bytes:

@@ -28,7 +28,8 @@ from feedline.iterators.stages.interleaving import DEFAULT_CYCLE, Interleaving
 from feedline.iterators.workers.parsers import ThreadedParsers
 from feedline.iterators.workers.read_ahead import ReadAhead
 
-_BYTES_AHEAD = 4 * BLOCK_BYTES
+# More than one batch of a table, so that the next stages have work while the one after it is decoded.
+_BYTES_AHEAD = 16 * BLOCK_BYTES
 
 
 class Reading(NamedTuple):

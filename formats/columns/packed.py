@@ -28,10 +28,10 @@ class PackedBlock(StringBlock):
         return len(self.starts)
 
     def _slice(self, start: int, stop: int) -> Block:
-        return PackedBlock(self.data, self.starts[start:stop], self.sizes[start:stop])
+        return type(self)(self.data, self.starts[start:stop], self.sizes[start:stop])
 
     def _take(self, rows: Rows) -> PackedBlock:
-        taken = PackedBlock(self.data, self.starts[rows], self.sizes[rows])
+        taken = type(self)(self.data, self.starts[rows], self.sizes[rows])
         # A few rows must not keep the whole buffer alive.
         return taken if 2 * len(rows) > len(self) else taken._join([taken])
 
@@ -42,7 +42,7 @@ class PackedBlock(StringBlock):
         return int(self.sizes.sum())
 
     def layout(self) -> object:
-        return PackedBlock
+        return type(self)
 
     def _join(self, blocks: Sequence[Self]) -> PackedBlock:
         """A block whose records lie end to end in a new buffer."""
@@ -52,7 +52,7 @@ class PackedBlock(StringBlock):
         for block in blocks:
             kernels.copy_spans(block.data, block.starts, block.sizes, data, starts[first : first + len(block)])
             first += len(block)
-        return PackedBlock(data, starts, sizes)
+        return type(self)(data, starts, sizes)
 
     def as_matrix(self) -> Array | None:
         """One row of bytes for each record, if all are equally long. If it is writable, it is the caller's to keep."""
@@ -65,18 +65,26 @@ class PackedBlock(StringBlock):
         """The same records, to be handed out any number of times."""
         data = self.data.view()
         data.flags.writeable = False
-        return PackedBlock(data, self.starts, self.sizes).located(self.origins)
+        return type(self)(data, self.starts, self.sizes).located(self.origins)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (StringBlock, (self.strings,))
 
 
-def record_block(data: memoryview, starts: Rows, sizes: Rows, origins: Rows) -> Block:
+class PackedText(PackedBlock):
+    """Spans of valid UTF-8, whose elements are `str`."""
+
+    def elements(self) -> list[Any]:
+        return kernels.decode_spans(self.data, self.starts, self.sizes)
+
+
+def record_block(
+    data: memoryview, starts: Rows, sizes: Rows, origins: Rows, kind: type[PackedBlock] = PackedBlock
+) -> Block:
     """The records that lie in order in `data`."""
     used = int(starts[-1] + sizes[-1])
-    if used > LARGEST_PACKED * len(starts):
-        return StringBlock(object_array(kernels.cut_spans(data, starts, sizes)), origins)
-    return PackedBlock(np.frombuffer(data, np.uint8, used), starts, sizes).located(origins)
+    block = kind(np.frombuffer(data, np.uint8, used), starts, sizes)
+    return StringBlock(block.strings, origins) if used > LARGEST_PACKED * len(starts) else block.located(origins)
 
 
 class PackedCells:
@@ -84,7 +92,8 @@ class PackedCells:
 
     _SMALL_BYTES = 1 << 24
 
-    def __init__(self) -> None:
+    def __init__(self, kind: type[PackedBlock]) -> None:
+        self.kind = kind
         self._stride = self._bytes_seen = self._rows_seen = 0
         self._data = np.empty(0, np.uint8)
         self._sizes = np.zeros(0, np.int64)
@@ -107,7 +116,7 @@ class PackedCells:
         return True
 
     def get(self, cells: Rows) -> PackedBlock:
-        held = PackedBlock(self._data, cells * self._stride, self._sizes[cells])
+        held = self.kind(self._data, cells * self._stride, self._sizes[cells])
         return held._join([held])
 
     def _reshape(self, capacity: int, stride: int) -> None:

@@ -129,7 +129,7 @@ def _cells_for(block: Block) -> _Cells:
     if isinstance(block, RaggedBlock) and type(block.ragged.values) is np.ndarray:
         return _Lists(block.ragged.values)
     if isinstance(block, StringBlock):
-        return _Records() if type(block) is PackedBlock else _Strings()
+        return _Records(type(block)) if isinstance(block, PackedBlock) else _Strings()
     return _Objects()
 
 
@@ -254,11 +254,12 @@ class _RowNumbers:
 
 
 class _Records:
-    def __init__(self) -> None:
-        self._packed = PackedCells()
+    def __init__(self, kind: type[PackedBlock]) -> None:
+        self._packed = PackedCells(kind)
 
     def put(self, cells: Rows, block: Block, capacity: int, copies: _Copies) -> bool:
-        return type(block) is PackedBlock and self._packed.put(cells, block, capacity)
+        packed = self._packed
+        return isinstance(block, PackedBlock) and type(block) is packed.kind and packed.put(cells, block, capacity)
 
     def get(self, cells: Rows, copies: _Copies) -> Block:
         return self._packed.get(cells)

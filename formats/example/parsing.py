@@ -108,7 +108,7 @@ class ExampleParser:
     def decode(self, block: Block) -> tuple[Block, Exception | None]:
         """The rows that parsed before the first bad one, and that row's error."""
         block = block.resolve()
-        rows, columns = self._columns(block if isinstance(block, PackedBlock) else block.elements())
+        rows, columns = self._columns(block if type(block) is PackedBlock else block.elements())
         parsed = StructBlock(self._branch, [_block_of(column) for column in columns])
         if rows == len(block):
             return parsed, None

@@ -131,6 +131,13 @@ def split_lines(data: Buffer, max_bytes: int, final: bool, decode: bool, /) -> t
     return lines, _int64_bytes(ends), rejected
 
 
+def find_sound_lines(data: Buffer, max_bytes: int, is_text: bool, /) -> tuple[bytearray, bytearray]:
+    """The int64 ends and sizes of the lines that `split_lines` gives before the first that it rejects."""
+    lines, ends, rejected = split_lines(data, max_bytes, False, is_text)
+    sound = lines[: min(rejected, default=len(lines))]
+    return ends[: 8 * len(sound)], _int64_bytes([len(line.encode() if is_text else line) for line in sound])
+
+
 def split_json_lines(
     data: Buffer, max_bytes: int, final: bool, max_depth: int, /
 ) -> tuple[list[Any], bytearray, list[int]]:

@@ -55,6 +55,7 @@ INTERNAL bool collect_spans(const Py_buffer *data, const Py_buffer *starts, cons
     apply(split_prefixed) \
     apply(split_lines) \
     apply(split_json_lines) \
+    apply(find_sound_lines) \
     apply(split_tar_samples) \
     apply(read_tar_samples) \
     apply(parse_number_rows) \

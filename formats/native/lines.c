@@ -100,3 +100,30 @@ KERNEL(split_json_lines) {
     if (!PyArg_ParseTuple(args, "y*KpK", &data, &max_bytes, &final, &max_depth)) return NULL;
     return split(&data, max_bytes, final, true, &(uint64_t){max_depth});
 }
+
+KERNEL(find_sound_lines) {
+    Py_buffer data;
+    unsigned long long max_bytes;
+    int is_text;
+    if (!PyArg_ParseTuple(args, "y*Kp", &data, &max_bytes, &is_text)) return NULL;
+    Vector spans = {0}, ends = {0}, sizes = {0};
+    PyThreadState *thread = release_gil_for((size_t)data.len);
+    bool found = find_lines(span_of(&data), false, &spans, &ends);
+    const Span *lines = (const Span *)spans.bytes;
+    size_t count = spans.size / sizeof(Span);
+    /* One pass over all the lines is far quicker than one for each. */
+    bool all_valid = !is_text || !count || is_utf8((Span){lines[0].start, lines[count - 1].end});
+    for (size_t row = 0; found && row < count; row++) {
+        int64_t size = (int64_t)span_size(lines[row]);
+        if ((uint64_t)size > max_bytes || !(all_valid || is_utf8(lines[row]))) break;
+        found = vector_append(&sizes, &size, sizeof size);
+    }
+    regain_gil(thread);
+    ends.size = sizes.size;
+    PyObject *result = found ? Py_BuildValue("NN", bytearray_of(&ends), bytearray_of(&sizes)) : PyErr_NoMemory();
+    free(spans.bytes);
+    free(ends.bytes);
+    free(sizes.bytes);
+    PyBuffer_Release(&data);
+    return result;
+}

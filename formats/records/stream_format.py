@@ -17,7 +17,7 @@ import numpy as np
 
 from feedline.formats.columns.blocks import Array, Block, Rows, StringBlock
 from feedline.formats.columns.origins import pack_offsets, pack_origins
-from feedline.formats.columns.packed import record_block
+from feedline.formats.columns.packed import PackedBlock, record_block
 from feedline.formats.errors import DataLossError, InvalidArgumentError
 from feedline.formats.records.format import OnDamage, Place, RecordFormat, Records, RecordsIterator
 from feedline.formats.records.parts import Part
@@ -40,6 +40,7 @@ class Spans:
     data: memoryview
     starts: Rows
     sizes: Rows
+    kind: type[PackedBlock] = PackedBlock
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -116,7 +117,7 @@ class StreamFormat(RecordFormat):
                     else:
                         origins = pack_offsets(path, self.unit, np.append(found.start, found.ends[:-1]))
                     if isinstance(records, Spans):
-                        block = record_block(records.data, records.starts, records.sizes, origins)
+                        block = record_block(records.data, records.starts, records.sizes, origins, records.kind)
                     else:
                         block = self._block(records).located(origins)
                     yield Records(block, partial(_place_after, passed, found.within, found.ends))

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from record_reading import read, read_every_way
 
+import feedline as fl
 from feedline.formats import text_layout as lines
 from feedline.formats.columns.blocks import BLOCK_BYTES
 from feedline.formats.errors import InvalidArgumentError
@@ -138,3 +139,10 @@ def test_bad_arguments(options):
 
 def test_settings_ignore_spelling_and_storage():
     assert TextFormat("GZIP", "UTF8").settings() == TextFormat().settings() != TextFormat(encoding=None).settings()
+
+
+def test_text_and_bytes_stay_apart_in_one_shuffle(path):
+    path.write_text("é\nb\n" * 20)
+    both = fl.TextLineDataset(path) + fl.TextLineDataset(path, encoding=None)
+    assert list(both.shuffle(8, seed=0)) == list(fl.Dataset.from_sequence(list(both)).shuffle(8, seed=0))
+    assert next(iter(both.cache().batch(80))).tolist() == ["é", "b"] * 20 + ["é".encode(), b"b"] * 20

@@ -248,6 +248,11 @@ def _render_image(rng: Random):
     return image.reshape(shape), unit, *rendering(rng, height * unit, width * unit, channels)
 
 
+def _find_sound_lines(rng: Random):
+    data, max_bytes, _, is_text = ARGUMENTS["split_lines"](rng)
+    return data, max_bytes, is_text
+
+
 def _split_json_lines(rng: Random):
     pieces = [b"\n{", b"\n{", b"{", b"[", b"}", b"]", b'"', b"\\", b"[" * 300, b"x" * 250]
     data = b"".join(rng.choice(pieces) if rng.random() < 0.8 else _text(rng, 1) for _ in range(rng.randrange(30)))
@@ -332,6 +337,7 @@ ARGUMENTS = {
         rng.random() < 0.5,
     ),
     "split_json_lines": _split_json_lines,
+    "find_sound_lines": _find_sound_lines,
     "split_tar_samples": _split_tar_samples,
     "parse_number_rows": _parse_number_rows,
     "read_tar_samples": _read_tar_samples,

@@ -218,9 +218,9 @@ def merged(iterators):
 def test_it_tells_each_lanes_place_and_what_can_restore_it():
     facts, words = told(lanes_on(2)[1])
     assert (facts["elastic"], facts["lanes_of_rank"], facts["position"]) == (False, [1, 2], 10)
-    assert [(lane["lane"], lane["position"]) for lane in facts["lanes"]] == [(2, 4), (4, 4), (6, 4), (8, 4), (0, 5)]
+    assert [(lane["lane"], lane["position"]) for lane in facts["lanes"]] == [(0, 5), (2, 4), (4, 4), (6, 4), (8, 4)]
     assert "It restores rank 1 of 2." in words and "Lane 2 has given 4 elements. repeat is in pass 1" in words
-    assert "3 files of 150 bytes" in words and "share(count=10, index=2)" in words
+    assert "3 files of 150 bytes" in words and "share(count=10, index=0)" in words
     facts, words = told(merged(lanes_on(2)))
     assert (facts["elastic"], facts["global_position"], len(facts["lanes"])) == (True, 40, 10)
     assert "--json has the other 2 lanes." in words

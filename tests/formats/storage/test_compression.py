@@ -131,10 +131,27 @@ def test_a_failing_disk_is_not_damage(path, monkeypatch, name, failure):
         def read(self, size=-1):
             raise failure
 
+        def fileno(self):
+            raise io.UnsupportedOperation
+
     path.write_bytes(COMPRESS[name](DATA))
     monkeypatch.setattr(streams, "open_file", Failing)
     with pytest.raises(type(failure), match=failure.args[-1]):
         read(TFRecordFormat(name), path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reading address 0 in /proc stands for a bad sector")
+def test_a_disk_that_fails_under_arrow_is_not_damage(path, monkeypatch):
+    path.write_bytes(COMPRESS["ZSTD"](DATA))
+    with open("/proc/self/mem", "rb") as unreadable:
+
+        class Failing(io.FileIO):
+            def fileno(self):
+                return unreadable.fileno()
+
+        monkeypatch.setattr(streams, "open_file", Failing)
+        with pytest.raises(OSError, match="Input/output error"):
+            read(TFRecordFormat("ZSTD"), path)
 
 
 def test_a_gzip_header_may_lie_across_two_reads(path):
