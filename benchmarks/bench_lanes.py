@@ -54,10 +54,13 @@ def many_lanes_over_one(encoder, batches):
     """Rows for each CPU second after a warm-up, in alternating turns. Both have the same budget for read-ahead."""
     one, many = (iter(rows(lanes, globals()[encoder]).batch(64)) for lanes in (1, 64))
 
-    def cost(it):
-        return cpu_seconds(lambda: sum(1 for _ in islice(it, batches)))
+    def turn(it):
+        sum(1 for _ in islice(it, batches))
+        # What its workers go on to make belongs to this turn, and not to the other's.
+        while cpu_seconds(partial(time.sleep, 0.05)) > 0.005:
+            pass
 
-    costs = [(cost(one), cost(many)) for _ in range(6)][2:]
+    costs = [[cpu_seconds(partial(turn, it)) for it in (one, many)] for _ in range(6)][2:]
     return sum(first for first, _ in costs) / sum(second for _, second in costs)
 
 

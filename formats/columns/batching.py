@@ -62,7 +62,15 @@ def make_batches(block: Block, size: int, batch_leaves: LeafBatcher, path: Path 
     if not children:
         return [branch.build(()) for _ in range(0, len(block), size)]
     pairs = zip(branch.keys, children, strict=True)
-    return branch.build_rows([make_batches(child, size, batch_leaves, (*path, key)) for key, child in pairs])
+    # A table may have thousands of columns of numbers, which need none of the above.
+    return branch.build_rows(
+        [
+            batch_leaves(child, size, (*path, key))
+            if type(child) is ArrayBlock and not child.array.dtype.hasobject
+            else make_batches(child, size, batch_leaves, (*path, key))
+            for key, child in pairs
+        ]
+    )
 
 
 def split_keys(block: Block, path: Path = ()) -> tuple[Branch, list[Block]] | None:
@@ -110,6 +118,8 @@ def _transposed(branch: Branch, items: list[Any], path: Path) -> list[list[Any]]
 
 def dense_batches(block: Block, size: int, path: Path) -> list[Any]:
     if type(block) is ArrayBlock and not (array := block.array).dtype.hasobject:
+        if 0 < len(array) <= size:
+            return [array.copy()]
         return [array[start : start + size].copy() for start in range(0, len(array), size)]
     starts = range(0, len(block), size)
     if isinstance(block, Selection) and _is_numeric(block.source):

@@ -14,6 +14,8 @@ from feedline.formats.columns.ragged import Ragged
 
 def size_of(value: Any) -> int:
     """An estimate of the bytes that one element needs."""
+    if type(value) is np.ndarray:
+        return value.size * mean_size(value.reshape(-1)) if value.dtype.kind == "O" else value.nbytes
     if isinstance(value, int | float | str | bytes):
         return sys.getsizeof(value)
     try:
@@ -22,8 +24,6 @@ def size_of(value: Any) -> int:
         # torch's sparse tensors refuse to say.
         nbytes = None
     if isinstance(nbytes, int):
-        if type(value) is np.ndarray:
-            return value.size * mean_size(value.reshape(-1)) if value.dtype.kind == "O" else nbytes
         return size_of(value.values) + value.offsets.nbytes if type(value) is Ragged else nbytes
     if isinstance(value, list):
         return len(value) * mean_size(value)
