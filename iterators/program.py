@@ -10,7 +10,6 @@ from feedline.iterators.checkpoints.rehearsal import Rehearsal
 from feedline.iterators.checkpoints.state import RunCursor, State
 from feedline.iterators.checkpoints.version1 import saved_run
 from feedline.iterators.plans.context import Context
-from feedline.iterators.plans.fingerprint import SavedStage
 from feedline.iterators.plans.kinds import Partition, elastic_stages, optimize
 from feedline.iterators.plans.nodes import Node, pinned_seeds, stages, walk
 from feedline.iterators.plans.random_keys import draw_entropy
@@ -41,7 +40,7 @@ class Program:
         rehearsal, even = self._rehearsed(epoch, cursor, {}), set[Node](elastic_stages(self.optimized))
         if ranks and rehearsal.is_uneven(even):
             # Each rank's buffers took it to another place. All begin anew at the furthest.
-            places = [self._as_rank(stages)._rehearsed(epoch, at, {}).dealt for stages, at in map(saved_run, ranks)]
+            places = [self._as_rank(state)._rehearsed(epoch, saved_run(state)[1], {}).dealt for state in ranks]
             if all(dealt.keys() == rehearsal.dealt.keys() for dealt in places):
                 furthest = {shard: max(dealt[shard] for dealt in places) for shard in rehearsal.dealt}
                 rehearsal = self._rehearsed(epoch, cursor, furthest)
@@ -55,8 +54,9 @@ class Program:
             rehearsal.settle(furthest)
         return rehearsal
 
-    def _as_rank(self, saved: Sequence[SavedStage]) -> Program:
-        """With the shards of the rank that saved these stages."""
+    def _as_rank(self, state: State) -> Program:
+        """With the shards and the random seeds of the rank that saved `state`."""
+        (saved, _), (entropy, *pinned) = saved_run(state), state["seeds"]
         shards = [stage for stage in walk(self.plan) if isinstance(stage, Partition)]
         names = {stage.name for stage in shards}
         # From the end, since the members of a mixture may differ.
@@ -69,4 +69,4 @@ class Program:
             index = indexes.get(stage) if isinstance(stage, Partition) else None
             return replace(copy, index=index) if isinstance(copy, Partition) and index is not None else copy
 
-        return Program(rebuilt(self.plan), self.entropy, self.pinned)
+        return Program(rebuilt(self.plan), entropy, pinned)

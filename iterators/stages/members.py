@@ -94,6 +94,8 @@ class _Positions(Counted):
             lambda start, stop: Ungathered(gather, np.arange(start, stop)),
             lambda position: GatheredCursor(position, 0, meaning),
         )
+        # As `Context.open` does. In a rehearsal, reading ahead would have ranks disagree on where new weights begin.
+        self.on_demand = context.serial
 
 
 def by_owner(owners: Rows, count: int) -> Rows:

@@ -1,6 +1,7 @@
 """Weights and repeat counts may change at a restore, whatever buffers follow."""
 
 import json
+import random
 from collections import Counter
 from itertools import islice
 
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from pipelines import block_size
 
 import feedline as fl
+from feedline.iterators.runtime.pacing import Pacer
 
 D = fl.Dataset
 SIZE = 40
@@ -44,6 +46,15 @@ BUFFERS = {
 buffers = st.lists(st.sampled_from(sorted(BUFFERS)), max_size=3)
 weights = st.sampled_from([(1, 1), (1, 9), (9, 1), (3, 2)])
 block_sizes = st.sampled_from([1, 3, 1000])
+
+
+@pytest.fixture(autouse=True)
+def unsteady_clock(monkeypatch):
+    """Ranks run at unlike speeds, so their blocks have unlike sizes. They must agree all the same."""
+    observe, choose = Pacer.observe, random.Random(0).choice
+    monkeypatch.setattr(
+        Pacer, "observe", lambda pacer, rows, _, nbytes: observe(pacer, rows, choose([1e-5, 1e-5, 0.003, 0.05]), nbytes)
+    )
 
 
 def tokens(row):
@@ -233,3 +244,15 @@ def test_a_corpus_joins_lanes_and_weights_change_with_the_number_of_ranks(counts
         found += [x for it in iterators for x in islice(it, steps)]
         state = steps and fl.merge_states([it.state_dict() for it in iterators])
     assert sorted(found) == [ord(name) * 1000 + n for name in "abc" for n in range(200)]
+
+
+def test_the_place_of_another_rank_is_found_with_that_ranks_random_order():
+    def build(shares, rank):
+        return through(["unseeded shuffle", "batch_by_size"], sampled(shares).shard(2, rank).filter(lambda x: x % 3))
+
+    everything = sorted(x for rank in range(2) for x in build((1, 1), rank))
+    for steps in [2, 5, 9] * 10:
+        before = [iter(build((1, 1), rank)) for rank in range(2)]
+        found = [x for it in before for x in islice(it, steps)]
+        state = fl.merge_states([it.state_dict() for it in before])
+        assert sorted(found + [x for rank in range(2) for x in resumed(build((1, 9), rank), state)]) == everything
