@@ -19,7 +19,7 @@ from feedline.iterators.plans.nodes import INFINITE, UNKNOWN, Node, Operator, no
 from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.specs import with_first_axis
 from feedline.iterators.runtime.stream import Cursor, Stream
-from feedline.iterators.stages.calls import paired_calls, unpair
+from feedline.iterators.stages.calls import measured, paired_calls, unpair
 from feedline.iterators.stages.regrouping import Regrouping, scattered
 
 
@@ -53,7 +53,7 @@ class BatchBySize(Operator):
         return Regrouping(context, self.name, cursor, sized, self.window, self._batches)
 
     def _size(self, *arguments: Any) -> float:
-        found = size = real_number("An element's size", (self.size_func or _first_length)(*arguments), 0)
+        found = size = real_number("An element's size", measured(self.size_func or _first_length, arguments), 0)
         # A float is in a unit of its own, such as seconds, and says nothing of the padded length.
         if isinstance(size, int):
             size += -size % self.padding.multiple_of

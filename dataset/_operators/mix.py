@@ -25,7 +25,7 @@ from feedline.iterators.plans.prose import function_name
 from feedline.iterators.plans.quotas import Quotas
 from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE, MergePacer
 from feedline.iterators.runtime.stream import Cursor, Output, Stream
-from feedline.iterators.stages.calls import paired_calls, unpair
+from feedline.iterators.stages.calls import measured, paired_calls, unpair
 from feedline.iterators.stages.members import open_members, take_in_turns
 
 # Each start, with the weights that hold from there. Members of weight 0 are left out.
@@ -86,7 +86,7 @@ class _Sized(Operator):
         return paired_calls(context, self, cursor, self._measure)
 
     def _measure(self, *arguments: Any) -> float:
-        size = self.size(*arguments)
+        size = measured(self.size, arguments)
         if type(size) is int and size >= 0:
             return size
         if not (isinstance(size, Real) or getattr(size, "shape", None) == ()) or not 0 <= float(size) < math.inf:

@@ -250,7 +250,8 @@ def _converted(given: Any, example: Any, path: Path) -> Any:
         pass
     kind = example.dtype if isinstance(example, np.generic) else type(example).__name__
     raise BadValuesError(
-        f"fill_missing cannot put {given!r:.80} in {_name(path)}, which holds {kind}. Give such a value."
+        f"fill_missing cannot put {given!r:.80} in {_name(path)}, which holds {kind}. Give such a value, or read the "
+        "column with the type that you want."
     )
 
 

@@ -25,8 +25,8 @@ from feedline.iterators.plans.prose import file_text
 _ADVICE = "build the pipeline as it was, on the same data, or start without this checkpoint"
 _OF_RANKS = ("num_shards=", "index=", f"{RANK}=")
 _SHARD_ADVICE = (
-    "this is another rank's state, so give every rank the result of fl.merge_states; the number of shards can change "
-    "only where nothing but maps, batching and prefetch follows shard"
+    "this is one rank's own state, so give every rank the result of fl.merge_states; the number of shards can then "
+    "change, if nothing but maps, batching and prefetch follows shard"
 )
 
 

@@ -19,7 +19,7 @@ from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.kinds import Elementwise
 from feedline.iterators.plans.nodes import Gather, Operator, RandomAccess
 from feedline.iterators.runtime.stream import Chunk, Cursor, Labels, Mark, Output, Stream
-from feedline.iterators.runtime.transforms import EachElement, OverBudget, Result, Transform
+from feedline.iterators.runtime.transforms import EachElement, OverBudget, Result, Transform, WholeBlockError
 from feedline.iterators.workers.dispatch import Dispatcher, Dispatching
 
 PAIR = Branch(tuple, (0, 1))
@@ -183,3 +183,13 @@ def _failure(suspects: Sequence[Operator], error: Exception, label: int, block: 
     origin = block.slice(row, row + 1).origin(0)
     calls = " or ".join(f"{stage.name}({stage.details().get('function', '')})" for stage in suspects)
     return Failure(error, f"{calls} on element {label}" + (f" ({origin})" if origin else ""))
+
+
+def measured(size: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """What a user's function gives as the size of an element."""
+    if size is len and isinstance(arguments[0], dict):
+        raise WholeBlockError(
+            f"len would count the keys of an element, which are {list(arguments[0])}. Pass a function that measures "
+            "one of their values, such as lambda row: len(row[key])."
+        )
+    return size(*arguments)

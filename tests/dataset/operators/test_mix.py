@@ -176,3 +176,10 @@ def test_a_member_that_is_empty_on_this_rank_is_warned_of():
     mixed = D.sample_from_datasets([D.range(9), D.range(3).shard(8, 5)], seed=0)
     with pytest.warns(UserWarning, match="Dataset 1 of a mixture is empty on this rank.*lane.share"):
         assert len(list(mixed)) == 9
+
+
+def test_len_is_refused_as_the_size_of_a_dict():
+    rows = D.from_tensors({"ids": [1, 2, 3]})
+    for ds in D.mix({"a": rows}, size=len), rows.batch_by_size(10, len):
+        with pytest.raises(fl.InvalidArgumentError, match="count the keys"):
+            list(ds.ignore_errors())
