@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import golden_cases as cases
+import numpy as np
 import pytest
 
 import feedline as fl
@@ -30,6 +31,7 @@ def entries(folder, stem):
 STORED = [(folder, name) for folder in FOLDERS for name in sorted(entries(folder, "states"))]
 
 each_version = pytest.mark.parametrize("golden", FOLDERS, indirect=True, ids=lambda folder: folder.name)
+IS_NUMPY_1 = np.__version__.startswith("1.")
 needs_fixed_path = pytest.mark.skipif(not cases.HERE.exists(), reason="the stored paths start with /proc/self/cwd")
 
 
@@ -82,6 +84,8 @@ def test_a_savers_folder_and_an_iterators_file_restore(golden):
     "name", ["range", "arrays", "files", "own types", "ragged source", "sparse source", "dropping", "many files"]
 )
 def test_a_cache_is_read_and_not_rebuilt(golden, name):
+    if IS_NUMPY_1 and name.endswith("source"):
+        pytest.skip("the key of objects in memory is a checksum of their pickle, which names NumPy's modules")
     before, calls = identities("caches"), []
     assert cases.plain(cases.cached(calls)[name]) == golden[f"cache of {name}"]
     assert (calls, identities("caches")) == ([], before)
@@ -100,6 +104,7 @@ def test_a_state_from_a_stored_cache_restores_once_the_cache_is_gone(golden):
 
 @each_version
 @pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.skipif(IS_NUMPY_1, reason="NumPy 1 cannot load a plain pickle of NumPy 2's arrays")
 def test_pickled_batches_open(golden, protocol):
     batch = pickle.loads(Path(f"pickles/own-types-{protocol}.pickle").read_bytes())
     assert list(map(type, batch.values())) == [fl.Ragged, fl.Ragged, fl.Sparse]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedline.formats.columns.blocks import Array
 from feedline.formats.columns.from_arrow import numbers_in
@@ -29,6 +30,10 @@ def times_at_once(texts: Any, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     for zone in None, "UTC":
         with suppress(pa.ArrowInvalid):
             fine = numbers_in(texts.cast(pa.timestamp(unit, zone)), np.dtype(f"M8[{unit}]"))
+            if unit == "ns":
+                # Older versions of Arrow wrap a time that is out of range around.
+                outside = pc.or_(pc.less(texts, "1678"), pc.greater_equal(texts, "2262")).fill_null(False)
+                return fine.copy(), np.isnat(fine) | outside.to_numpy(zero_copy_only=False)
             values = fine.astype(dtype)
             return values, values.astype(fine.dtype) != fine
     return np.zeros(len(texts), dtype), np.ones(len(texts), bool)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 import threading
 from collections import Counter, defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -263,6 +264,7 @@ def test_a_function_may_reuse_its_output_buffer(wrap, random):
     assert plain(ds) == plain(wrap(np.full(2, x)) for x in range(100))
 
 
+@pytest.mark.skipif("t" in sys.abiflags, reason="without the GIL, counts cannot prove that an input was not kept")
 def test_fresh_results_are_not_copied():
     made = []
 

@@ -171,7 +171,8 @@ def test_a_child_that_exits_leaves_an_unclosed_writer_to_the_parent(run_python, 
     writer.close()
     print(list(fl.TFRecordDataset({path!r})))
     """
-    done = run_python(FORKING + script)
+    # Python warns of a fork beside any thread, such as one that served a request.
+    done = run_python(FORKING + script, env={"PYTHONWARNINGS": "ignore:This process:DeprecationWarning"})
     assert (done.stdout, done.stderr) == ("[b'once']\n", "")
 
 

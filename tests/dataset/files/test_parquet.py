@@ -173,7 +173,7 @@ def test_written_elements_read_back(path, monkeypatch):
         {
             "n": np.int16(n),
             "late": np.float32(n) if n > 4 else None,
-            "when": np.datetime64("2020-01-01") + n if n % 2 else None,
+            "when": np.datetime64(f"2020-01-0{n + 1}") if n % 2 else None,
             "ids": np.arange(n, dtype=np.uint8),
             "image": np.full((2, 3, 1), n, np.float16),
             "about": {"text": "é" * n, "raw": b"\0" * n, "words": objects(*"ab"[:n])},

@@ -69,6 +69,7 @@ def test_row_groups_that_cannot_match_are_not_read(path):
         list(fl.ParquetDataset(path, filters=[("n", ">", 18)]))
 
 
+@pytest.mark.skipif(pa.cpp_version_info.major < 21, reason="older versions cannot write them")
 def test_string_views_are_filtered(path):
     pq.write_table(pa.table({"n": [1, 2], "s": pa.array(["a", "b"], pa.string_view())}), path)
     assert list(fl.ParquetDataset(path, filters=[("n", "=", 2)])) == [{"n": 2, "s": "b"}]

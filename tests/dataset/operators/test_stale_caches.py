@@ -3,6 +3,7 @@
 import array
 import threading
 from collections import deque
+from functools import partial
 
 import numpy as np
 import pytest
@@ -54,13 +55,18 @@ UNSUPPORTED = {
 }
 
 
+def counted_float(calls, value):
+    calls.append(1)
+    return float(value.as_py() if hasattr(value, "as_py") else value)
+
+
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_a_change_in_the_middle_of_a_large_array_is_noticed(tmp_path, holder):
     for use in [use for use in USES if (holder, use) not in UNSUPPORTED]:
         values, calls = np.zeros(2 * MIDDLE), []
         for value in 1, 2, 2:
             values[MIDDLE] = value
-            ds = USES[use](HOLDERS[holder](values, tmp_path)).map(lambda x, calls=calls: calls.append(1) or float(x))
+            ds = USES[use](HOLDERS[holder](values, tmp_path)).map(partial(counted_float, calls))
             assert list(ds.cache(tmp_path / "cache")) == [value], use
         assert len(calls) == 2, use
 
@@ -79,6 +85,7 @@ def test_swapped_keys_and_declared_types_are_compared(tmp_path):
         assert list(map(type, D.from_generator(lambda: [1], dtype).cache(tmp_path / "types"))) == [dtype]
 
 
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="these keys were made under NumPy 2")
 def test_the_keys_that_were_sound_in_the_first_release_are_the_same():
     large = np.arange(5_000_001)
     assert D.from_tensor_slices(large)._plan.content_key() == "2844203480"

@@ -78,6 +78,8 @@ def test_a_missing_array_of_a_fixed_size_keeps_its_shape(tmp_path):
     column = pa.array([[1, 2], None], pa.list_(pa.float32(), 2))
     ds = D.from_generator(lambda: [{"v": np.float32([1, 2])}, {"v": None}]).fill_missing({"v": [0, 0]})
     assert_same(list(ds.batch(2)), [{"v": np.float32([[1, 2], [0, 0]])}])
+    if pa.cpp_version_info.major < 27:
+        pytest.skip("older versions of pyarrow cannot read such a column")
     pq.write_table(pa.table({"v": column}), tmp_path / "a")
     batch = next(iter(fl.ParquetDataset(tmp_path / "a").fill_missing().batch(2)))
     assert_same(batch, {"v": np.float32([[1, 2], [NAN, NAN]])})

@@ -56,6 +56,8 @@ def test_every_format_and_mode_gives_every_channel_count(kind, mode, options, ow
 def test_sixteen_bits_are_scaled_and_not_clipped():
     image = Image.fromarray(np.array([[0, 300, 32768, 65535]], np.uint16))
     assert fl.decode_image(encoded(image, "PNG")).ravel().tolist() == [0, 1, 128, 255]
+    # Older versions of Pillow write transparency only from this mode.
+    image = image if int(Image.__version__.partition(".")[0]) >= 11 else image.convert("I")
     assert fl.decode_image(encoded(image, "PNG", transparency=300))[0, :, 1].tolist() == [255, 0, 255, 255]
 
 
@@ -173,6 +175,7 @@ def claiming_to_be_enormous():
 
 
 def test_an_enormous_image_is_refused_before_memory_is_spent(tmp_path, run_python):
+    pytest.importorskip("simplejpeg")
     for name, data in claiming_to_be_enormous().items():
         (tmp_path / f"{name}.image").write_bytes(data)
     printed = run_python(

@@ -141,6 +141,7 @@ def test_options(gcs):
 
 
 def test_a_service_accounts_token_is_sent_and_renewed(gcs, tmp_path):
+    pytest.importorskip("cryptography")
     from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric import rsa
 
