@@ -28,9 +28,6 @@ from feedline.iterators.stages.interleaving import DEFAULT_CYCLE, Interleaving
 from feedline.iterators.workers.parsers import ThreadedParsers
 from feedline.iterators.workers.read_ahead import ReadAhead
 
-# More than one batch of a table, so that the next stages have work while the one after it is decoded.
-_BYTES_AHEAD = 16 * BLOCK_BYTES
-
 
 class Reading(NamedTuple):
     """How each file is read. `record_spec` is None where only the data can tell."""
@@ -90,7 +87,7 @@ class Files(Operator, Source):
             reading = reading._replace(format=replace(reading.format, parsers=parsers))
         records = open_records(context._replace(scope=scope), reading)
         records._own(parsers)
-        return ReadAhead(context, scope, records, AUTOTUNE, byte_budget=_BYTES_AHEAD)
+        return ReadAhead(context, scope, records, AUTOTUNE, byte_budget=reading.format.blocks_ahead * BLOCK_BYTES)
 
     def in_turns(
         self, context: Context, cursor: Cursor, open_files: Callable[[Cursor], Stream], plan_of: Callable[[Any], Node]

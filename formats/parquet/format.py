@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -28,6 +28,9 @@ _reporting = partial(reporting, "Parquet")
 
 @dataclass(frozen=True)
 class ParquetFormat(ColumnarFormat):
+    # More than one of its batches, so that the next stages have work while another is decoded.
+    blocks_ahead: ClassVar[int] = 16
+
     # A `RowFilter`, whose module is slow to import.
     filters: Any = None
     partitioning: str | None = None

@@ -69,6 +69,8 @@ class RecordFormat(ABC):
 
     # What the first number of a place counts, in the words of an error message.
     unit: ClassVar[str] = "record"
+    # How many blocks' worth of records a thread may read ahead.
+    blocks_ahead: ClassVar[int] = 4
 
     max_record_bytes: int = field(default=DEFAULT_MAX_RECORD_BYTES, kw_only=True)
     parsers: Parsers = field(default=Parsers(), kw_only=True, compare=False, repr=False)
