@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 import sys
 import threading
 from time import perf_counter, process_time, thread_time
@@ -146,7 +147,7 @@ class Recorder(dict[Node, Meter]):
 
 
 class GilProbe:
-    """A thread that takes short naps. While another runs Python, each lasts until the interpreter forces a switch."""
+    """A thread that takes short naps. While another runs Python, each ends in a second wait, for the GIL."""
 
     def __init__(self) -> None:
         self._held = self._free = 0.0
@@ -171,12 +172,20 @@ class GilProbe:
         self._thread.join()
 
     def _watch(self) -> None:
-        switch = sys.getswitchinterval()
+        switch, waits = sys.getswitchinterval(), _waits_of_this_thread()
         while not self._done.wait(_PROBE_SECONDS):
             (before, cpu_before), self._last = self._last, (perf_counter(), process_time())
             nap, cpu_seconds = self._last[0] - before, self._last[1] - cpu_before
-            if nap >= _PROBE_SECONDS + switch:
+            waits_before, waits = waits, _waits_of_this_thread()
+            # A shorter delay is the GIL's if the probe blocked again after its nap, with one core at work.
+            queued = waits > waits_before + 1 and nap > 2 * _PROBE_SECONDS and cpu_seconds < 1.25 * nap
+            if queued or nap >= _PROBE_SECONDS + switch:
                 # A stall in which this process did not run, as on a busy machine, says nothing of the GIL.
                 self._held += min(nap, max(cpu_seconds, 2 * switch))
             else:
                 self._free += nap
+
+
+def _waits_of_this_thread() -> int:
+    """How often it has blocked, which leaves out waits for a core. Only Linux counts that."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0

@@ -107,6 +107,19 @@ def test_waiting_for_the_gil_is_blamed_on_the_child_that_holds_it(calls):
     assert (report.bottleneck.label, report.cause, changes(report)[0]) == ("map(spin)", *PURE_PYTHON), report
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a thread's waits")
+def test_python_that_lets_go_of_the_gil_before_it_must_is_still_python():
+    def spin_and_yield(x):
+        deadline = time.thread_time() + 0.003
+        while time.thread_time() < deadline:
+            pass
+        time.sleep(0)
+        return x
+
+    report = fl.profile(NUMBERS.map(spin_and_yield).batch(2), batches=40)
+    assert (report.cause, changes(report)[0]) == PURE_PYTHON, report
+
+
 def test_cheap_calls_should_be_vectorized():
     report = fl.profile(D.counter().map(lambda x: x * 2 + x // 3 + x % 5).batch(1000), batches=300)
     assert changes(report)[0] == "vectorized", report
