@@ -11,7 +11,8 @@ from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.pacing import MOST_BYTES_AT_ONCE
 from feedline.iterators.runtime.stream import Chunk, Cursor, Mark, Stream
 
-_READ_FOR_EACH_AHEAD = 24
+# Reading ahead by a guess stays this small a part of what was read, so that a short run wastes little.
+READ_FOR_EACH_AHEAD = 24
 
 
 class Trail:
@@ -77,7 +78,7 @@ class Buffered:
     def worth_reading(self, count: int) -> int:
         """For a reader that can only guess how many rows it needs, and would end each block in ever smaller reads."""
         self._largest = max(self._largest, count)
-        return count if self.on_demand else max(count, min(self._largest, self.position // _READ_FOR_EACH_AHEAD))
+        return count if self.on_demand else max(count, min(self._largest, self.position // READ_FOR_EACH_AHEAD))
 
     def fill(self, wanted: int, needed: int = 1, least: int = 0, goes_on: Callable[[], bool] | None = None) -> int:
         """Reads until `wanted` rows are available or the stream ends, and returns how many are.

@@ -16,7 +16,7 @@ from feedline.iterators.plans.context import Context
 from feedline.iterators.plans.nodes import AUTOTUNE, Node
 from feedline.iterators.plans.parallelism import SERIAL, Parallelism, usable_cores
 from feedline.iterators.plans.prose import describe
-from feedline.iterators.runtime.buffering import Buffered
+from feedline.iterators.runtime.buffering import READ_FOR_EACH_AHEAD, Buffered
 from feedline.iterators.runtime.cancellation import Scope
 from feedline.iterators.runtime.fusion import LARGEST_BATCH, SMALLEST_BATCH, FusedJob
 from feedline.iterators.runtime.pacing import MAX_ROWS, Pacer
@@ -138,8 +138,7 @@ class Dispatcher:
             before = [other for _, other in earlier]
             self._job = FusedJob(transform, earlier=before, batch_size=self._batch_size, turns=workers.turns)
         seconds = _TASK_SECONDS[parallelism.executor if isinstance(parallelism.executor, str) else "process"]
-        # Every lane has a task or two under way, so theirs are smaller.
-        self._pacer = Pacer(seconds / min(self._lanes, 4), min(4 * BLOCK_BYTES, self._budget_each // 4))
+        self._pacer = Pacer(seconds, min(4 * BLOCK_BYTES, self._budget_each // 4))
         self._automatic = parallelism.calls == AUTOTUNE
         self._backend: Backend = self._job
         if parallelism.executor != "thread":
@@ -237,7 +236,7 @@ class Dispatcher:
 
     def _read_ahead(self, pool: ThreadPool[Result], upstream: Stream, width: int, limit: int) -> None:
         # What every lane has under way at the end of a run is wasted, so theirs is a small part of what they have done.
-        most = MAX_ROWS if self._lanes == 1 else max(limit // 2, upstream.position // 64, 1)
+        most = MAX_ROWS if self._lanes == 1 else max(limit // 2, upstream.position // READ_FOR_EACH_AHEAD, 1)
         if self._automatic and self._backend is self._job and most * self._row_seconds < _SHORTEST_TASK:
             return
         least = 1 if self._automatic else -(-width // self._lanes)
