@@ -158,11 +158,12 @@ def test_epochs_and_children_leave_nothing_behind():
     it = iter(ds.repeat().batch(1500).prefetch(1))
     sizes = []
     with it:
-        for _ in range(2):
+        for _ in range(6):
             list(islice(it, 12))
             gc.collect()
             sizes.append(len(gc.get_objects()))
-    assert sizes[1] - sizes[0] < 3000
+    # A leak shows in every interval. What is read ahead at the moment goes up and down.
+    assert np.median(np.diff(sizes)) < 3000, sizes
 
 
 def test_autotune_holds_no_more_than_its_byte_budget():
